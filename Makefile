@@ -1,0 +1,43 @@
+# Each target first creates .venv from the lock file if it is missing or older.
+# To use an environment of your own, such as conda's, pass its folder: make test VENV=$CONDA_PREFIX
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(if $(filter .venv,$(VENV)),.venv/.installed)
+
+NBVAL := $(BIN)/python -m pytest --nbval --nbval-current-env
+PART_ONE := book/embeddings.ipynb book/fourier.ipynb book/probes.ipynb
+
+.PHONY: setup book lab test test-all lint bench lock
+
+setup: $(READY)
+
+.venv/.installed: requirements.lock pyproject.toml
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --requirement requirements.lock
+	.venv/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+book: $(READY)
+	$(BIN)/python -m numlib.runs._book $(CHAPTERS)
+
+lab: $(READY)
+	$(BIN)/jupyter lab book $(LAB_FLAGS)
+
+test: $(READY)
+	$(NBVAL) -m "not slow" tests $(PART_ONE)
+
+test-all: $(READY)
+	$(NBVAL) tests book/*.ipynb
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m pytest --capture=no --quiet $(wildcard tests/benchmarks/test_$(or $(ONLY),*).py)
+
+# Pins what .venv holds. Torch's build tag and its CUDA libraries are left to pip, which picks them by platform.
+lock:
+	.venv/bin/python -m pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton=)' | sed 's/+.*//' > requirements.lock
