@@ -1,0 +1,14 @@
+"""How language models represent numbers. Start with :func:`load_embeddings` and :mod:`numlib.probes`."""
+
+from numlib._base import NumlibError, NumlibWarning
+from numlib._version import __version__
+from numlib.embeddings import NumberEmbeddings, load_embeddings, plant_embeddings
+
+__all__ = [
+    "NumberEmbeddings",
+    "NumlibError",
+    "NumlibWarning",
+    "__version__",
+    "load_embeddings",
+    "plant_embeddings",
+]

@@ -1,0 +1,45 @@
+"""Embeddings whose structure is known, to see what a method finds before trusting it on a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numlib._base import NumlibError
+from numlib.embeddings._table import NumberEmbeddings, as_values
+
+
+def waves(values: np.ndarray, periods: Sequence[float]) -> np.ndarray:
+    """The cosine and the sine of 2πn/T for each period T, side by side: shape (values, 2 × periods)."""
+    if not all(2 <= period < np.inf for period in periods):
+        raise NumlibError(f"Periods must be at least 2, the shortest that integers can show; got {periods}.")
+    angles = 2 * np.pi * np.mod(values[:, None], periods) / np.asarray(periods, dtype=float)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(values), -1)
+
+
+def plant_embeddings(
+    periods: Sequence[float] = (2, 5, 10, 100),
+    noise: float = 0.1,
+    *,
+    width: int = 64,
+    trend: float = 1.0,
+    values: Sequence[int] | np.ndarray = range(1000),
+    seed: int = 0,
+) -> NumberEmbeddings:
+    """A circle of radius 1 for each period and a straight line, in random orthogonal directions, plus noise.
+
+    Parameters
+    ----------
+    noise
+        The standard deviation of the Gaussian noise in each of the ``width`` dimensions.
+    trend
+        The line runs from ``-trend`` at the smallest value to ``trend`` at the largest.
+    """
+    numbers = as_values(values, "planted embeddings")
+    line = trend * np.interp(numbers, (numbers.min(), numbers.max()), (-1, 1))
+    signal = np.column_stack([waves(numbers, periods), line])
+    if width < signal.shape[1] or noise < 0:
+        raise NumlibError(f"{len(periods)} periods need width >= {signal.shape[1]}, and noise cannot be negative.")
+    rng = np.random.default_rng(seed)
+    directions = np.linalg.qr(rng.standard_normal((width, signal.shape[1])))[0].T
+    vectors = signal @ directions + noise * rng.standard_normal((len(numbers), width))
+    return NumberEmbeddings(numbers, vectors, source="planted")

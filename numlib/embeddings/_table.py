@@ -1,0 +1,132 @@
+"""The table of number embeddings, and its file format."""
+
+import json
+import os
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from numlib._base import NumlibError
+from numlib.storage._files import atomic_path
+
+FORMAT_VERSION = 1
+MAX_VALUES = 100_000
+_DESCRIPTION = ("source", "revision", "prefix", "side", "tied", "left_out")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NumberEmbeddings:
+    """One vector for each of some integers. Rows are sorted by value on construction.
+
+    Attributes
+    ----------
+    values
+        int64 of shape (n,), ascending.
+    vectors
+        float32 of shape (n, d).
+    source, revision
+        Where the rows come from, and the hub commit if there is one.
+    prefix
+        The text before each number's digits in its token: ``""`` or ``" "``.
+    side
+        ``"input"`` for the embedding matrix, ``"output"`` for the head.
+    tied
+        Whether the model uses one matrix for both, so that the two sides are one finding, not two.
+    left_out
+        The values that were asked for but are not one token.
+    """
+
+    values: np.ndarray
+    vectors: np.ndarray
+    _: KW_ONLY
+    source: str = "arrays"
+    revision: str | None = None
+    prefix: str = ""
+    side: str = "input"
+    tied: bool = False
+    left_out: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        values, vectors = as_values(self.values, self.source), np.asarray(self.vectors)
+        if vectors.dtype.kind not in "fiub" or vectors.ndim != 2 or len(vectors) != len(values) or not vectors.size:
+            raise NumlibError(
+                f"{self.source} has {len(values)} values but vectors of shape {vectors.shape} and type "
+                f"{vectors.dtype}. Give one row of real numbers for each value."
+            )
+        order = np.argsort(values)
+        with np.errstate(over="ignore"):
+            values, vectors = values[order], np.ascontiguousarray(vectors[order], dtype=np.float32)
+        if (repeated := values[1:][values[1:] == values[:-1]]).size:
+            raise NumlibError(f"{self.source} has more than one row for {_some(repeated)}. Keep one of each.")
+        if (broken := values[~np.isfinite(vectors).all(axis=1)]).size:
+            raise NumlibError(
+                f"{self.source} has NaN or infinite entries in the rows for {_some(broken)}. "
+                "Use an undamaged source, or leave those values out."
+            )
+        object.__setattr__(self, "values", values)
+        object.__setattr__(self, "vectors", vectors)
+        object.__setattr__(self, "left_out", tuple(int(value) for value in self.left_out))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        side = "tied input and output" if self.tied else self.side
+        return (
+            f"NumberEmbeddings({self.source}: {len(self)} values from {self.values[0]} to {self.values[-1]}, "
+            f"{len(self.left_out)} left out, {self.vectors.shape[1]} dimensions, {side} rows)"
+        )
+
+    def with_vectors(self, vectors: np.ndarray) -> "NumberEmbeddings":
+        """The same values and description, with other vectors."""
+        return replace(self, vectors=vectors)
+
+    def shuffled(self, seed: int = 0) -> "NumberEmbeddings":
+        """The control for any claim of structure: the same vectors, dealt to the values at random."""
+        return self.with_vectors(np.random.default_rng(seed).permutation(self.vectors))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a ``.safetensors`` file, atomically, that :func:`load_embeddings` reads back whole."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() != ".safetensors":
+            raise NumlibError(f"Embeddings are saved as safetensors. Name the file {path.stem}.safetensors.")
+        about = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in _DESCRIPTION}
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(save({"values": self.values, "vectors": self.vectors}, {"numlib": json.dumps(about)}))
+
+
+def read_saved(path: Path) -> NumberEmbeddings:
+    try:
+        with safe_open(path, "numpy") as file:
+            about = json.loads((file.metadata() or {}).get("numlib", "null"))
+            if about is None:
+                raise NumlibError(
+                    f"{path} was not written by `NumberEmbeddings.save`. "
+                    "If it holds a model's weights, give its folder, with the config and the tokenizer."
+                )
+            if about["format_version"] > FORMAT_VERSION:
+                raise NumlibError(f"{path} was written by a newer numlib. Upgrade numlib to open it.")
+            described = {name: about[name] for name in _DESCRIPTION}
+            return NumberEmbeddings(file.get_tensor("values"), file.get_tensor("vectors"), **described)
+    except SafetensorError as error:
+        raise NumlibError(f"{path} is truncated or damaged. Save or copy it again.") from error
+
+
+def as_values(values: Any, source: str) -> np.ndarray:
+    """Integers as int64 of shape (n,). Whole floats pass; anything else is refused."""
+    if hasattr(values, "__len__") and len(values) > MAX_VALUES:
+        raise NumlibError(f"{source} has {len(values):,} values; the limit is {MAX_VALUES:,}. Take fewer.")
+    array = np.asarray(values)
+    whole = array.dtype.kind in "iuf" and bool(((array == np.round(array)) & (np.abs(array) < 2**53)).all())
+    if array.ndim != 1 or not array.size or not whole:
+        raise NumlibError(f"The values of {source} must be a flat list of integers, such as range(1000).")
+    return array.astype(np.int64)
+
+
+def _some(values: np.ndarray) -> str:
+    values = np.unique(values)
+    return ", ".join(map(str, values[:5])) + (f" and {len(values) - 5} more" if len(values) > 5 else "")

@@ -1,0 +1,157 @@
+"""Single rows of a checkpoint's tensors, read without loading or downloading the rest."""
+
+import json
+import os
+import pickle
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from huggingface_hub import HfFileSystem
+
+from numlib._base import NumlibError, progress
+from numlib.embeddings._checkpoint import Checkpoint
+
+# The hub limits request rates, so nearby rows are fetched together; the cap on a range bounds the memory.
+_REQUESTS = 24
+_SMALLEST_GAP = 2**18
+_LARGEST_RANGE = 2**26
+_STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+
+def quantised(name: str) -> NumlibError:
+    return NumlibError(
+        f"{name} is quantised, so its rows may not be the ones that the model learned. "
+        "Use the unquantised checkpoint that it was made from."
+    )
+
+
+class Weights:
+    """The tensors of a checkpoint: safetensors or .bin, in one file or in shards."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._files: dict[str, _Safetensors | _Bin] = {}
+        for filename in ("model.safetensors", "pytorch_model.bin"):
+            if index := checkpoint.read_json(f"{filename}.index.json"):
+                self.names: dict[str, str] = index["weight_map"]
+                return
+            try:
+                self.names = dict.fromkeys(self._file(filename).shapes, filename)
+                return
+            except FileNotFoundError:
+                continue
+        raise NumlibError(
+            f"{checkpoint.name} has no model.safetensors or pytorch_model.bin, nor shards of them. "
+            "Give a checkpoint with weights that `save_pretrained` wrote."
+        )
+
+    def _file(self, filename: str) -> "_Safetensors | _Bin":
+        if filename not in self._files:
+            kind = _Safetensors if filename.endswith(".safetensors") else _Bin
+            self._files[filename] = kind(self._checkpoint, filename)
+        return self._files[filename]
+
+    def _shard(self, name: str) -> "_Safetensors | _Bin":
+        try:
+            return self._file(self.names[name])
+        except FileNotFoundError:
+            raise NumlibError(
+                f"The shard {self.names[name]} of {self._checkpoint.name} is missing. Download or copy it again."
+            ) from None
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._shard(name).shapes[name]
+
+    def rows(self, name: str, ids: np.ndarray) -> np.ndarray:
+        """Rows of a matrix as float32."""
+        if ids.max() >= self.shape(name)[0]:
+            raise NumlibError(
+                f"The tokenizer of {self._checkpoint.name} has more tokens than its weights have rows. "
+                "Use the tokenizer that the model was trained with."
+            )
+        return self._shard(name).rows(name, ids)
+
+
+class _Safetensors:
+    def __init__(self, checkpoint: Checkpoint, filename: str) -> None:
+        self._checkpoint, self._filename = checkpoint, filename
+        with self._open() as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            self._start = 8 + int.from_bytes(file.read(8), "little")
+            try:
+                header = json.loads(file.read(self._start - 8) if self._start <= min(size, 10**8) else b"")
+                self._tensors = {name: about for name, about in header.items() if name != "__metadata__"}
+                end = max(about["data_offsets"][1] for about in self._tensors.values())
+            except (ValueError, KeyError, AttributeError) as error:
+                raise checkpoint.damaged(filename) from error
+        if self._start + end > size:
+            raise checkpoint.damaged(filename)
+        self.shapes = {name: tuple(about["shape"]) for name, about in self._tensors.items()}
+
+    def _open(self) -> IO[bytes]:
+        checkpoint = self._checkpoint
+        if path := checkpoint.local(self._filename):
+            return path.open("rb")
+        if checkpoint.commit is None:
+            raise FileNotFoundError(self._filename)
+        remote: Any = HfFileSystem().open(f"{checkpoint.name}@{checkpoint.commit}/{self._filename}", cache_type="none")
+        return remote
+
+    def rows(self, name: str, ids: np.ndarray) -> np.ndarray:
+        about = self._tensors[name]
+        if about["dtype"] not in _STORED_AS:
+            raise quantised(self._checkpoint.name)
+        dtype, width = np.dtype(_STORED_AS[about["dtype"]]), about["shape"][1]
+        row_bytes = width * dtype.itemsize
+        wanted, places = np.unique(ids, return_inverse=True)
+        parts = []
+        with self._open() as file:
+            for group in progress(list(nearby_groups(wanted, row_bytes)), "number rows"):
+                first, count = int(group[0]), int(group[-1] - group[0]) + 1
+                file.seek(self._start + about["data_offsets"][0] + first * row_bytes)
+                block = file.read(count * row_bytes)
+                if len(block) != count * row_bytes:
+                    raise self._checkpoint.damaged(self._filename)
+                parts.append(np.frombuffer(block, dtype).reshape(count, width)[group - first])
+        rows = np.concatenate(parts)[places]
+        # NumPy has no bfloat16, which is the upper half of a float32.
+        return (rows.astype(np.uint32) << 16).view(np.float32) if about["dtype"] == "BF16" else rows.astype(np.float32)
+
+
+def nearby_groups(ids: np.ndarray, row_bytes: int) -> Iterator[np.ndarray]:
+    """Split ascending row numbers at their widest gaps, into groups that are each read in one request."""
+    gaps = np.diff(ids)
+    widest = np.argsort(-gaps, kind="stable")[: _REQUESTS - 1]
+    for group in np.split(ids, np.sort(widest[gaps[widest] * row_bytes > _SMALLEST_GAP]) + 1):
+        yield from np.split(group, np.flatnonzero(np.diff((group - group[0]) * row_bytes // _LARGEST_RANGE)) + 1)
+
+
+class _Bin:
+    """PyTorch's format has no table of offsets, so the file is fetched whole. Only tensors are admitted."""
+
+    def __init__(self, checkpoint: Checkpoint, filename: str) -> None:
+        import torch
+
+        if (path := checkpoint.fetch(filename)) is None:
+            raise FileNotFoundError(filename)
+        try:
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except pickle.UnpicklingError as error:
+            raise NumlibError(
+                f"{filename} of {checkpoint.name} is damaged or holds more than tensors, and numlib runs no "
+                "code from a file. Use a copy saved as safetensors."
+            ) from error
+        except (RuntimeError, EOFError, OSError) as error:
+            raise checkpoint.damaged(filename) from error
+        self._name = checkpoint.name
+        self._tensors = {name: tensor for name, tensor in stored.items() if torch.is_tensor(tensor)}
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
+
+    def rows(self, name: str, ids: np.ndarray) -> np.ndarray:
+        tensor = self._tensors[name]
+        if not tensor.is_floating_point() or tensor.element_size() < 2:
+            raise quantised(self._name)
+        return np.asarray(tensor.detach()[ids.tolist()].float().numpy())

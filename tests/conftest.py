@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support import GRANITE
+
+from numlib import load_embeddings
+
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def granite_rows():
+    return load_embeddings(GRANITE)
+
+
+@pytest.fixture(scope="session")
+def granite():
+    from numlib.models import load_model
+
+    return load_model(GRANITE, device="cpu", dtype="float32")
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMLIB_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,118 @@
+"""Embeddings from files: numlib's own format, and users' CSV and .npz."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import save_file
+
+from numlib import NumberEmbeddings, NumlibError, load_embeddings, plant_embeddings
+
+VALUES, VECTORS = [3, 5, 12], [[0.5, -1.25], [2.0, 0.125], [-3.5, 4.0]]
+BODY = "12,-3.5,4\n3,0.5,-1.25\n5,2,0.125\n"
+CLEAN = "value,x,y\n" + BODY
+
+
+def test_save_keeps_everything(tmp_path):
+    emb = NumberEmbeddings(
+        VALUES, VECTORS, source="m", revision="r", prefix=" ", side="output", tied=True, left_out=[4]
+    )
+    emb.save(tmp_path / "new" / "rows.safetensors")
+    again = load_embeddings(tmp_path / "new" / "rows.safetensors")
+    assert {k: np.asarray(v).tolist() for k, v in vars(again).items()} == {
+        k: np.asarray(v).tolist() for k, v in vars(emb).items()
+    }
+    assert [file.name for file in (tmp_path / "new").iterdir()] == ["rows.safetensors"]
+
+
+def test_format_1_opens_and_a_newer_one_is_refused(tmp_path):
+    def write(version):
+        about = {"source": "m", "revision": None, "prefix": "", "side": "input", "tied": False, "left_out": []}
+        tensors = {"values": np.array(VALUES), "vectors": np.array(VECTORS, dtype=np.float32)}
+        save_file(tensors, tmp_path / "e.safetensors", {"numlib": json.dumps(about | {"format_version": version})})
+        return tmp_path / "e.safetensors"
+
+    assert load_embeddings(write(1)).vectors.tolist() == VECTORS
+    with pytest.raises(NumlibError, match="newer numlib"):
+        load_embeddings(write(2))
+    (tmp_path / "e.safetensors").write_bytes(write(1).read_bytes()[:-4])
+    with pytest.raises(NumlibError, match="truncated"):
+        load_embeddings(tmp_path / "e.safetensors")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        BODY,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", ", ").upper(),
+        CLEAN.replace("\n", ",,\n\n,,,,\n"),
+        "Embeddings, run 7\n\n" + CLEAN,
+        "Embeddings of 2026,,\n" + BODY,
+        "token,d0,d1\n" + BODY,
+        "# value,x,y\n" + BODY,
+        '"x","Value","y"\n"-3.5","12","4"\n"0.5","3.0","−1.25"\n"2e0","5","0.125"',
+        pd.DataFrame(VECTORS, index=VALUES).to_csv(),
+        pd.DataFrame(VECTORS).assign(value=VALUES).to_csv(),
+        pd.DataFrame(np.column_stack([VALUES, VECTORS])).to_csv(index=False),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    (tmp_path / "rows.CSV").write_bytes(text.encode())
+    emb = load_embeddings(tmp_path / "rows.CSV")
+    assert (emb.values.tolist(), emb.vectors.tolist()) == (VALUES, VECTORS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN + "7,1\n", "line 5: 2 cells where 3"),
+        (CLEAN + "7,1,2,3\n", "line 5: 4 cells where 3"),
+        (CLEAN + "7,n/a,2\n", "line 5, column 2: 'n/a' is not a number"),
+        ("7,oops,2\n" + BODY, "line 1, column 2"),
+        (CLEAN + "7.5,1,2\n", "line 5.*not clearly an integer"),
+        (CLEAN + "1.000,1,2\n", "line 5.*not clearly an integer"),
+        (CLEAN + "7,nan,2\n", "NaN .* for 7"),
+        (CLEAN + "3,1,2\n", "more than one row for 3"),
+        (",token,x\n0,12,0.5\n1,3,0.25\n", "does not say which columns"),
+        ("value,x,y\n", "no rows of numbers"),
+        ("", "no rows of numbers"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_faulty_tables_name_the_fault(tmp_path, content, message):
+    (tmp_path / "rows.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(NumlibError, match=message):
+        load_embeddings(tmp_path / "rows.csv")
+
+
+def test_npz(tmp_path):
+    path = tmp_path / "rows.npz"
+    np.savez(path, Values=np.array(VALUES[::-1], dtype=float), Vectors=VECTORS[::-1])
+    assert load_embeddings(path).vectors.tolist() == VECTORS
+    assert load_embeddings(path, values=[3, 4]).left_out == (4,)
+    for arrays, message in (
+        ({"x": VALUES}, "not values and vectors"),
+        ({"values": VALUES, "vectors": np.array([{}] * 3)}, "Python objects"),
+        ({"values": VALUES, "vectors": np.transpose(VECTORS)}, "one row of real numbers for each value"),
+    ):
+        np.savez(path, **arrays)
+        with pytest.raises(NumlibError, match=message):
+            load_embeddings(path)
+    with pytest.raises(NumlibError, match="no file"):
+        load_embeddings(tmp_path / "absent.npz")
+
+
+def test_planted_embeddings_have_the_stated_structure():
+    clean = plant_embeddings(periods=(10,), noise=0, trend=0)
+    np.testing.assert_allclose(clean.vectors[3], clean.vectors[993], atol=1e-6)
+    np.testing.assert_allclose(clean.vectors[0] @ clean.vectors[:10].T, np.cos(np.arange(10) * np.pi / 5), atol=1e-6)
+    noisy = plant_embeddings(periods=(10,), noise=0.3, trend=0)
+    assert (noisy.vectors - clean.vectors).std() == pytest.approx(0.3, rel=0.02)
+    with pytest.raises(NumlibError, match="at least 2"):
+        plant_embeddings(periods=(0,))
