@@ -1,0 +1,194 @@
+"""The shape of number embeddings: principal components, their spectrum, and the helix.
+
+The first two are Figures 3 and 4 of Kadlčík et al. (2025); the helix is Kantamneni and Tegmark's (2025).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA
+
+from numlib._base import NumlibError
+from numlib._fourier import grid_length, transform
+from numlib.embeddings import NumberEmbeddings
+from numlib.embeddings._planted import waves
+
+__all__ = [
+    "Components",
+    "Helix",
+    "Spectrum",
+    "fit_helix",
+    "principal_components",
+    "sparsity",
+    "spectrum",
+]
+
+_STRONGEST_SHARE = 0.05
+_MEANINGS = {2: "parity", 5: "n mod 5", 10: "last digit", 100: "last two digits"}
+
+
+@dataclass(frozen=True)
+class Components:
+    """Principal components: ``scores`` (values, components), and the variance share each has ``explained``."""
+
+    values: np.ndarray
+    scores: np.ndarray
+    explained: np.ndarray
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """How strongly principal components oscillate over value.
+
+    Attributes
+    ----------
+    frequencies
+        Cycles per unit of value, up to one half.
+    magnitudes
+        The largest amplitude that any component has at each frequency.
+    power
+        Each frequency's share of the components' variance.
+    """
+
+    frequencies: np.ndarray
+    magnitudes: np.ndarray
+    power: np.ndarray
+
+    @property
+    def sparsity(self) -> float:
+        """The share of the power in the strongest 5% of frequencies: a little over 0.05 for noise, 1 at most."""
+        return float(np.sort(self.power)[::-1][: round(_STRONGEST_SHARE * len(self.power))].sum())
+
+    def peaks(self, n: int = 8) -> pd.DataFrame:
+        """The ``n`` highest local maxima, with their ``period``, ``meaning``, ``frequency`` and ``magnitude``."""
+        padded = np.pad(self.magnitudes, 1)
+        tops = np.flatnonzero((self.magnitudes > padded[:-2]) & (self.magnitudes >= padded[2:]))
+        tops = tops[np.argsort(-self.magnitudes[tops], kind="stable")[:n]]
+        length = 2 * len(self.frequencies)
+        return pd.DataFrame(
+            {
+                "period": length / (tops + 1),
+                "meaning": [_meaning(Fraction(int(top) + 1, length), length) for top in tops],
+                "frequency": self.frequencies[tops],
+                "magnitude": self.magnitudes[tops],
+            }
+        )
+
+
+def _meaning(frequency: Fraction, length: int) -> str:
+    """A wave of j/T cycles repeats exactly every T values, so it is a function of n mod T."""
+    cycles, repeat = frequency.numerator, frequency.denominator
+    if frequency * length <= 3 or frequency < Fraction(1, 100):
+        return "size"
+    if abs(frequency - Fraction(1, 3)) < Fraction(1, length):
+        return "near n mod 3"
+    if repeat > 100:
+        return "other"
+    name = _MEANINGS.get(repeat, f"n mod {repeat}")
+    return name if cycles == 1 else f"{name}, harmonic {cycles}"
+
+
+@dataclass(frozen=True)
+class Helix:
+    """A fit of the embeddings by a line and circles, seen on values that it was not fitted to.
+
+    Attributes
+    ----------
+    values, periods
+        What was fitted.
+    line
+        Each value as read from its vector along the fitted line, of shape (values,).
+    circles
+        Each vector's place in each period's plane, of shape (periods, values, 2); the ideal is the unit circle.
+    explained
+        The share of the vectors' variance that the helix predicts, with its 95% ``interval``.
+    """
+
+    values: np.ndarray
+    periods: tuple[float, ...]
+    line: np.ndarray
+    circles: np.ndarray
+    explained: float
+    interval: tuple[float, float]
+
+
+def principal_components(embeddings: NumberEmbeddings, n: int = 16) -> Components:
+    """The first ``n`` principal components, or as many as there are."""
+    if n < 1 or not np.ptp(embeddings.vectors, axis=0).any():
+        raise NumlibError("Principal components need n >= 1, and vectors that are not all the same.")
+    pca = PCA(min(n, *embeddings.vectors.shape), svd_solver="full")
+    scores = pca.fit_transform(embeddings.vectors.astype(np.float64))
+    return Components(embeddings.values, scores, pca.explained_variance_ratio_)
+
+
+def spectrum(embeddings: NumberEmbeddings, components: int = 128) -> Spectrum:
+    """The Fourier spectrum over value of the leading principal components. Gaps in the values are allowed."""
+    return _spectrum(embeddings.values, principal_components(embeddings, components).scores)
+
+
+def _spectrum(values: np.ndarray, scores: np.ndarray) -> Spectrum:
+    length = grid_length(values)
+    amplitudes = 2 * np.abs(transform(values, scores))[1:] / length
+    amplitudes[-1] /= 2  # period 2 has a cosine but no sine
+    power = (amplitudes**2).sum(axis=1)
+    power[-1] *= 2
+    return Spectrum(np.arange(1, len(power) + 1) / length, amplitudes.max(axis=1), power / power.sum())
+
+
+def sparsity(embeddings: NumberEmbeddings, components: int = 128, *, shuffles: int = 39, seed: int = 0) -> pd.Series:
+    """:attr:`Spectrum.sparsity` beside the same score for rows dealt to the values at random.
+
+    Returns
+    -------
+    pandas.Series
+        The ``score``; the mean of the ``shuffled`` scores and their range, ``low`` to ``high`` (a 95% interval
+        for 39 shuffles); and the permutation test's ``p_value``.
+    """
+    scores, rng = principal_components(embeddings, components).scores, np.random.default_rng(seed)
+    real = _spectrum(embeddings.values, scores).sparsity
+    null = np.array([_spectrum(embeddings.values, rng.permutation(scores)).sparsity for _ in range(shuffles)])
+    p_value = (1 + (null >= real).sum()) / (1 + shuffles)
+    return pd.Series(
+        {"score": real, "shuffled": null.mean(), "low": null.min(), "high": null.max(), "p_value": p_value}
+    )
+
+
+def fit_helix(
+    embeddings: NumberEmbeddings,
+    periods: Sequence[float] = (2, 5, 10, 100),
+    *,
+    folds: int = 10,
+    seed: int = 0,
+) -> Helix:
+    """Regress the vectors on n and on cos and sin of 2πn/T for each period T, by cross-validation.
+
+    With a thousand dimensions to choose from, even noise has a plane in which the fitted rows form a circle.
+    So each value is placed by a fit that did not see it.
+    """
+    values, vectors = embeddings.values, embeddings.vectors.astype(np.float64)
+    if not 2 <= folds <= len(values) or len(values) < 4 * (len(periods) + 1):
+        raise NumlibError(f"{len(values)} values are too few for {len(periods)} periods and {folds} folds.")
+    design = np.column_stack([(values - values.mean()) / values.std(), waves(values, periods)])
+    rng = np.random.default_rng(seed)
+    fold = rng.permutation(len(values)) % folds
+    places, left, total = np.empty_like(design), np.empty(len(values)), np.empty(len(values))
+    for test in (fold == index for index in range(folds)):
+        centre, offset = vectors[~test].mean(axis=0), design[~test].mean(axis=0)
+        directions = np.linalg.lstsq(design[~test] - offset, vectors[~test] - centre, rcond=1e-8)[0]
+        held_out = vectors[test] - centre
+        places[test] = held_out @ np.linalg.pinv(directions, rcond=1e-8) + offset
+        left[test] = ((held_out - (design[test] - offset) @ directions) ** 2).sum(axis=1)
+        total[test] = (held_out**2).sum(axis=1)
+    draws = (rng.integers(len(values), size=len(values)) for _ in range(1000))
+    low, high = np.quantile([1 - left[rows].sum() / total[rows].sum() for rows in draws], [0.025, 0.975])
+    return Helix(
+        values,
+        tuple(periods),
+        line=places[:, 0] * values.std() + values.mean(),
+        circles=places[:, 1:].reshape(len(values), len(periods), 2).transpose(1, 0, 2),
+        explained=float(1 - left.sum() / total.sum()),
+        interval=(float(low), float(high)),
+    )

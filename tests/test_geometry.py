@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from numlib import NumberEmbeddings, NumlibError, plant_embeddings
+from numlib.geometry import fit_helix, principal_components, sparsity, spectrum
+
+ROUND_ABOVE_600 = [n for n in range(1000) if n < 600 or n % 5 == 0]
+
+
+def test_components_are_the_singular_directions():
+    emb = plant_embeddings()
+    result = principal_components(emb)
+    strengths = np.linalg.svd(emb.vectors - emb.vectors.mean(axis=0), compute_uv=False)
+    np.testing.assert_allclose(np.linalg.norm(result.scores, axis=0), strengths[:16], rtol=1e-4)
+    np.testing.assert_allclose(result.explained, (strengths**2 / (strengths**2).sum())[:16], rtol=1e-4)
+
+
+def test_without_gaps_the_spectrum_is_the_papers(granite_rows):
+    transformed = np.abs(np.fft.rfft(principal_components(granite_rows, 128).scores, axis=0)).max(axis=1)
+    np.testing.assert_allclose(spectrum(granite_rows).magnitudes[:-1], transformed[1:-1] / 500, rtol=1e-9)
+
+
+@given(st.sets(st.sampled_from([2, 4, 5, 8, 10, 20, 25, 50, 100]), min_size=1, max_size=4), st.integers(-500, 500))
+def test_planted_periods_are_the_peaks(periods, start):
+    emb = plant_embeddings(sorted(periods), width=12, trend=0, values=range(start, start + 600))
+    assert set(spectrum(emb).peaks(len(periods)).period) == periods
+
+
+def test_gaps_neither_invent_nor_shrink_a_wave():
+    n = np.array(ROUND_ABOVE_600)
+    wave = 3 * np.cos(2 * np.pi * n / 25) + 2 * np.cos(2 * np.pi * n / 1000)
+    magnitudes = spectrum(NumberEmbeddings(n, wave[:, None])).magnitudes
+    np.testing.assert_allclose(magnitudes[[0, 39]], [2, 3], rtol=0.02)
+    assert np.delete(magnitudes, [0, 39]).max() < 0.03
+    zero_filled = np.abs(np.fft.rfft(np.bincount(n, wave - wave.mean(), 1000))) / 500
+    assert zero_filled[150:].max() > 0.2  # the fault that this guards against
+
+
+def test_periods_are_named():
+    peaks = spectrum(plant_embeddings((2, 10, 10 / 3, 100), noise=0.01, trend=5)).peaks(5)
+    assert set(peaks.meaning) == {"size", "parity", "last digit", "last digit, harmonic 3", "last two digits"}
+
+
+@pytest.mark.parametrize("values", [range(1000), ROUND_ABOVE_600])
+def test_sparsity_tells_waves_from_noise(values):
+    waves = sparsity(plant_embeddings(noise=0.05, values=values), shuffles=19)
+    noise = sparsity(plant_embeddings((), trend=0, values=values), shuffles=19)
+    assert waves.score > 0.9 and waves.p_value == 0.05
+    assert noise.score == pytest.approx(noise.shuffled, abs=0.01) and noise.score < 0.12
+
+
+def test_the_helix_is_recovered_with_gaps():
+    emb = plant_embeddings((2, 10), noise=0.02, values=ROUND_ABOVE_600)
+    helix = fit_helix(emb, (2, 10))
+    np.testing.assert_allclose(helix.circles[1, :, 1], np.sin(2 * np.pi * emb.values / 10), atol=0.1)
+    np.testing.assert_allclose(helix.line, emb.values, atol=50)
+    assert helix.interval[0] < helix.explained < helix.interval[1]
+    assert helix.explained == pytest.approx(1 - 64 * 0.02**2 / emb.vectors.var(axis=0).sum(), abs=0.002)
+
+
+def test_wide_noise_shows_no_helix():
+    noise = plant_embeddings((), trend=0, width=2000)
+    helix = fit_helix(noise, (10,))
+    assert helix.explained < 0
+    assert abs(np.corrcoef(helix.circles[0, :, 0], np.cos(2 * np.pi * noise.values / 10))[0, 1]) < 0.15
+
+
+def test_limits():
+    with pytest.raises(NumlibError, match="limit is 20,000"):
+        spectrum(plant_embeddings(values=[0, 1, 10**9]))
+    with pytest.raises(NumlibError, match="are missing"):
+        spectrum(plant_embeddings(values=[0, 1, 15_000]))
+    with pytest.raises(NumlibError, match="not all the same"):
+        spectrum(NumberEmbeddings(range(5), np.ones((5, 3))))
