@@ -1,0 +1,28 @@
+"""Probes: scikit-learn estimators that read a number's value from its vector.
+
+There is one vector per value, so a probe is always tested on values that it never saw. That is why the
+``candidates`` are a setting, and are not taken from the training labels. The first four probes are those of
+Kadlčík et al. (2025), the digit probe is Levy and Geva's (2024), and the spectral probe is this project's.
+Start with :class:`SpectralProbe` and :func:`cross_validate`.
+"""
+
+from numlib.probes._bilinear import BinaryProbe, SinusoidalProbe
+from numlib.probes._regression import DigitProbe, LinearProbe, LogLinearProbe
+from numlib.probes._residues import residue_kappa
+from numlib.probes._spectral import SpectralProbe
+from numlib.probes._studies import compare_probes, learning_curve
+from numlib.probes._validation import CrossValidation, cross_validate
+
+__all__ = [
+    "BinaryProbe",
+    "CrossValidation",
+    "DigitProbe",
+    "LinearProbe",
+    "LogLinearProbe",
+    "SinusoidalProbe",
+    "SpectralProbe",
+    "compare_probes",
+    "cross_validate",
+    "learning_curve",
+    "residue_kappa",
+]

@@ -1,0 +1,153 @@
+"""The spectral probe: closed-form, and it finds a model's frequencies instead of assuming them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import fft
+from sklearn.utils.validation import check_is_fitted
+
+from numlib._base import NumlibError
+from numlib._fourier import grid_length
+from numlib.probes._probe import MAX_CELLS, Probe
+from numlib.probes._ridge import Ridge, leaving_values_out, ridge_penalty
+
+_BLOCK_CELLS = 2**21  # targets are processed in blocks of columns, so that temporaries stay small
+_LARGEST_UPDATE = 2000  # rows of a fold; beyond it, refitting is cheaper than updating
+
+
+class SpectralProbe(Probe):
+    """Predict every wave of the value by ridge regression, then weigh each by how well that works.
+
+    The targets are cos and sin of 2πkn/M for every k up to M/2. Leave-one-out predictions on the training
+    rows give each target's gain g and noise v. A candidate c scores −½ Σ (z − g·T(c))² / v for a row with
+    predictions z: its log-likelihood, up to a constant.
+
+    Parameters
+    ----------
+    penalty
+        The ridge penalty, relative to the rows' mean squared distance from their centre (the product is
+        rounded to a power of two).
+    candidates
+        The values that can be predicted. By default, every integer of the hundreds that the training values
+        reach: 0..999 for a model's number tokens.
+
+    Attributes
+    ----------
+    classes_
+        The candidates, ascending.
+    """
+
+    def __init__(self, *, penalty: float = 0.3, candidates: Any = None) -> None:
+        self.penalty = penalty
+        self.candidates = candidates
+
+    def decodable_spectrum(self) -> pd.DataFrame:
+        """For each ``frequency``, the ``signal_to_noise`` ratio of its held-out read-out (cos plus sin)."""
+        check_is_fitted(self)
+        ratio = self._channels.signal_to_noise.reshape(2, -1).sum(axis=0)
+        return pd.DataFrame({"frequency": np.arange(1, len(ratio) + 1) / (2 * len(ratio)), "signal_to_noise": ratio})
+
+    def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
+        targets = _targets(y, grid_length(self.classes_))
+        ridge = Ridge(x, ridge_penalty(x, self.penalty))
+        residuals = ridge.residuals(targets)
+        leave_out = leaving_values_out(ridge.factor, y)
+        self._channels = _Channels.estimate(targets.shape, lambda c: (targets[:, c], leave_out(residuals[:, c])))
+        self._centre, self._weights = ridge.centre, ridge.weights(residuals)
+
+    def _scores(self, x: np.ndarray) -> np.ndarray:
+        return self._channels.scores((x - self._centre) @ self._weights, self.classes_)
+
+    def _held_out_scores(self, x: np.ndarray, y: np.ndarray, tests: list[np.ndarray]) -> Iterator[np.ndarray]:
+        if max(test.sum() for test in tests) > _LARGEST_UPDATE:
+            yield from super()._held_out_scores(x, y, tests)
+            return
+        candidates = self._candidates_for(y)
+        targets, shared = _targets(y, grid_length(candidates)), None
+        for test in tests:
+            if (penalty := ridge_penalty(x[~test], self.penalty)) != shared:
+                ridge, shared = Ridge(x, penalty), penalty
+                residuals = ridge.residuals(targets)
+            yield _fold_scores(ridge, targets, residuals, y, test, candidates)
+
+
+def _fold_scores(
+    ridge: Ridge,
+    targets: np.ndarray,
+    residuals: np.ndarray,
+    y: np.ndarray,
+    test: np.ndarray,
+    candidates: np.ndarray,
+) -> np.ndarray:
+    whiten, spread = ridge.without(test)
+    removed = whiten @ residuals[test]
+    leave_out = leaving_values_out(np.hstack([ridge.factor[~test], spread]), y[~test])
+    channels = _Channels.estimate(
+        (len(spread), targets.shape[1]),
+        lambda c: (targets[~test, c], leave_out(residuals[~test, c] - spread @ removed[:, c])),
+    )
+    return channels.scores(targets[test] - whiten.T @ removed - channels.mean, candidates)
+
+
+def _targets(values: np.ndarray, length: int) -> np.ndarray:
+    """Cosines for k = 1..length/2, then the sines."""
+    if len(values) * length > MAX_CELLS:
+        raise NumlibError(
+            f"{len(values):,} rows over a span of {length:,} are too many: the limit on their product is "
+            f"{MAX_CELLS:,}. Take fewer rows or a narrower range."
+        )
+    angles = 2 * np.pi * np.arange(length) / length
+    tables, multiples = np.stack([np.cos(angles), np.sin(angles)]), np.arange(1, length // 2 + 1)
+    targets = np.empty((len(values), 2, length // 2))
+    for row, value in enumerate(values % length):
+        targets[row] = tables[:, value * multiples % length]
+    return targets.reshape(len(values), length)
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """Each target's training mean and variance, and the gain and noise of its held-out predictions."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    gain: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def estimate(cls, shape: tuple[int, ...], block: Callable[[slice], tuple[np.ndarray, np.ndarray]]) -> "_Channels":
+        """``block(columns)`` gives those targets and their leave-one-out residuals."""
+        step, moments = max(1, _BLOCK_CELLS // shape[0]), []
+        for start in range(0, shape[1], step):
+            targets, errors = block(slice(start, start + step))
+            centred = targets - (mean := targets.mean(axis=0))
+            products = [(centred, centred), (centred, errors), (errors, errors)]
+            moments.append([mean, *(np.einsum("ij,ij->j", *pair) / shape[0] for pair in products)])
+        mean, variance, covariance, error = np.hstack(moments)
+        varies = variance > 1e-12
+        lost = covariance / np.where(varies, variance, 1)  # predictions are targets − errors, so gain = 1 − lost
+        noise = np.maximum(error - lost * covariance, 1e-12)
+        return cls(mean, variance, np.where(varies, 1 - lost, 0).clip(0), noise)
+
+    @property
+    def signal_to_noise(self) -> np.ndarray:
+        return np.asarray(self.gain**2 * self.variance / self.noise)
+
+    def scores(self, predictions: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """The terms of −½ Σ (z − g·(T(c) − mean))² / v that depend on c, each sum being an inverse FFT."""
+        length = len(self.mean)
+        linear = _sum_waves((predictions + self.gain * self.mean) * self.gain / self.noise)
+        of_cos, of_sin = (self.gain**2 / self.noise).reshape(2, -1)
+        squares = _sum_waves(np.concatenate([(of_cos - of_sin) / 2, 0 * of_sin]))  # cos² = (1 + cos 2θ) / 2
+        return np.asarray(linear[:, candidates % length] - squares[2 * candidates % length] / 2)
+
+
+def _sum_waves(coefficients: np.ndarray) -> np.ndarray:
+    """Σ coefficient × target, at every value of the grid."""
+    length = coefficients.shape[-1]
+    bins = np.zeros((*coefficients.shape[:-1], length // 2 + 1), dtype=complex)
+    bins[..., 1:] = coefficients[..., : length // 2] - 1j * coefficients[..., length // 2 :]
+    bins[..., -1] *= 2
+    return np.asarray(fft.irfft(bins, length) * length / 2)

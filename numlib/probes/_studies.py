@@ -1,0 +1,108 @@
+"""Tables of many cross-validations: probe against probe, and accuracy against training size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from numlib._base import NumlibError, progress
+from numlib._stats import clustered
+from numlib.probes._bilinear import BinaryProbe, SinusoidalProbe
+from numlib.probes._probe import Probe, check_data
+from numlib.probes._regression import DigitProbe, LinearProbe, LogLinearProbe
+from numlib.probes._spectral import SpectralProbe
+from numlib.probes._validation import CONTROLS, CrossValidation, cross_validate, with_candidates
+
+PROBES: dict[str, type[Probe]] = {
+    "linear": LinearProbe,
+    "log-linear": LogLinearProbe,
+    "binary": BinaryProbe,
+    "sinusoidal": SinusoidalProbe,
+    "digit": DigitProbe,
+    "spectral": SpectralProbe,
+}
+SLOW = ("binary", "sinusoidal")
+
+
+def summary_row(name: str, control: str | None, result: CrossValidation) -> dict[str, Any]:
+    return {
+        "probe": name,
+        "solver": getattr(PROBES[name](), "solver", "closed form"),
+        "data": control or "real",
+        "folds": len(np.unique(result.folds)),
+        "n": len(result.values),
+        "accuracy": result.accuracy,
+        "low": result.interval[0],
+        "high": result.interval[1],
+    }
+
+
+def compare_probes(
+    vectors: Any,
+    values: Any,
+    probes: Sequence[str] = tuple(PROBES),
+    *,
+    controls: Sequence[str] = CONTROLS,
+    folds: int = 20,
+    slow_folds: int | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Cross-validate several probes on the same folds, each beside its controls: the paper's Figure 1.
+
+    Parameters
+    ----------
+    probes
+        Any of linear, log-linear, binary, sinusoidal, digit and spectral, with their default settings.
+    slow_folds
+        Test the binary and sinusoidal probes on only this many of the folds.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``probe``, ``solver``, ``data`` (real, or a control), the ``folds`` and ``n`` rows tested, ``accuracy``
+        and its 95% interval ``low``, ``high``.
+    """
+    if unknown := [name for name in probes if name not in PROBES]:
+        raise NumlibError(f"Unknown probe {unknown[0]!r}. Choose from {', '.join(map(repr, PROBES))}.")
+    rows = []
+    for name, control in progress([(name, control) for name in probes for control in (None, *controls)], "probes"):
+        most = slow_folds if name in SLOW else None
+        result = cross_validate(PROBES[name](), vectors, values, folds, seed, control=control, max_folds=most)
+        rows.append(summary_row(name, control, result))
+    return pd.DataFrame(rows)
+
+
+def learning_curve(
+    probe: Probe,
+    vectors: Any,
+    values: Any,
+    shares: Sequence[float] = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8),
+    *,
+    repeats: int = 3,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Accuracy on all the other values after training on a random share of them, ``repeats`` times over.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``training_values``, the ``n`` predictions made, ``accuracy``, and its 95% interval ``low``, ``high``:
+        the wider of those across test values and across training sets.
+    """
+    x, y = check_data(vectors, values)
+    if repeats < 1 or not all(0 < share < 1 for share in shares):
+        raise NumlibError("Each share must lie between 0 and 1, and repeats must be at least 1.")
+    probe, names, rng = with_candidates(probe, y), np.unique(y), np.random.default_rng(seed)
+    rows = []
+    for size in progress(np.unique(np.round(np.multiply(shares, len(names))).clip(3, len(names) - 1)), "sizes"):
+        trials = []
+        for repeat in range(repeats):
+            train = np.isin(y, rng.choice(names, int(size), replace=False))
+            right = clone(probe).fit(x[train], y[train]).predict(x[~train]) == y[~train]
+            trials.append(np.stack([right, y[~train], np.full(len(right), repeat)]))
+        right, value, draw = np.hstack(trials)
+        bounds = clustered(right, value) + (clustered(right, draw) if repeats > 1 and 0 < right.mean() < 1 else ())
+        rows.append((int(size), len(right), right.mean(), min(bounds), max(bounds)))
+    return pd.DataFrame(rows, columns=["training_values", "n", "accuracy", "low", "high"])

@@ -1,0 +1,76 @@
+"""The spectral probe's shortcuts against the method written out in full, and its targets on real models."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+from support import GPT2, GRANITE, SMOLLM3
+
+from numlib import load_embeddings, plant_embeddings
+from numlib.probes import SpectralProbe, cross_validate
+from numlib.probes._probe import Probe
+from numlib.probes._ridge import ridge_penalty
+from numlib.probes._validation import assign_folds
+
+
+def sample(width, repeats, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(rng.choice(100, 40, replace=False), rng.integers(1, repeats + 1, 40)))
+    clean = plant_embeddings((10, 100), 0, width=width, values=range(100)).vectors
+    return clean[y] + 0.3 * rng.standard_normal((len(y), width)), y
+
+
+@pytest.mark.parametrize(("width", "repeats"), [(6, 1), (200, 1), (6, 12), (200, 3)])
+def test_scores_equal_the_method_written_out(width, repeats):
+    x, y = sample(width, repeats, seed=0)
+    angles = 2 * np.pi * np.outer(np.arange(100), np.arange(1, 51)) / 100
+    waves = np.hstack([np.cos(angles), np.sin(angles)[:, :-1]])
+    waves -= waves[y].mean(axis=0)
+    ridge, held_out = Ridge(ridge_penalty(x, 0.3)), np.empty((len(y), 99))
+    for value in set(y):
+        held_out[y == value] = ridge.fit(x[y != value], waves[y[y != value]]).predict(x[y == value])
+    gain = (held_out * waves[y]).sum(axis=0) / (waves[y] ** 2).sum(axis=0)
+    noise = ((held_out - gain * waves[y]) ** 2).mean(axis=0)
+    readings = ridge.fit(x, waves[y]).predict(x[:5] + 0.1)
+    expected = -0.5 * ((readings[:, None] - gain.clip(0) * waves) ** 2 / noise).sum(axis=2)
+    scores = SpectralProbe().fit(x, y).decision_function(x[:5] + 0.1)
+    np.testing.assert_allclose(scores - scores[:, :1], expected - expected[:, :1], atol=1e-7)
+
+
+@given(st.sampled_from([6, 30, 200]), st.integers(1, 4), st.integers(2, 8), st.integers(0, 1000))
+def test_block_updates_equal_refitting_each_fold(width, repeats, folds, seed):
+    x, y = sample(width, repeats, seed)
+    tests = [assign_folds(y, folds, seed) == index for index in range(folds)]
+    probe = SpectralProbe(candidates=range(100))
+    for fast, refit in zip(
+        probe._held_out_scores(x, y, tests), Probe._held_out_scores(probe, x, y, tests), strict=True
+    ):
+        np.testing.assert_allclose(fast, refit, atol=1e-6)
+
+
+def test_held_out_labels_cannot_reach_their_scores():
+    x, y = sample(200, 1, seed=1)
+    test, probe = np.arange(40) < 8, SpectralProbe(candidates=range(100))
+    (honest,) = probe._held_out_scores(x, y, [test])
+    (relabelled,) = probe._held_out_scores(x, np.where(test, (y + 37) % 100, y), [test])
+    np.testing.assert_allclose(honest, relabelled, atol=1e-7)
+
+
+def test_the_decodable_spectrum_is_the_planted_one():
+    emb = plant_embeddings((4, 25), trend=0)
+    table = SpectralProbe().fit(emb.vectors, emb.values).decodable_spectrum()
+    assert table.query("signal_to_noise > 0.1").frequency.tolist() == [0.04, 0.25]
+
+
+def test_negative_values():
+    emb = plant_embeddings((10, 60, 300), 0.05, values=range(-150, 150))
+    assert cross_validate(SpectralProbe(), emb.vectors, emb.values).accuracy == 1
+
+
+@pytest.mark.parametrize(("model", "target"), [(GRANITE, 0.995), (SMOLLM3, 0.995), (GPT2, 0.99)])
+def test_real_models_are_read_and_their_controls_are_not(model, target):
+    emb = load_embeddings(model)
+    assert cross_validate(SpectralProbe(), emb.vectors, emb.values).accuracy >= target
+    for control in ("permuted", "gaussian"):
+        assert cross_validate(SpectralProbe(), emb.vectors, emb.values, control=control).accuracy <= 0.005
