@@ -1,0 +1,153 @@
+"""Token sequences in, batches out: packed as prefix trees where that is exact, plain otherwise.
+
+Arithmetic prompts share most of their tokens. A packed row holds each shared prefix once; positions give
+each token's depth in the tree and the attention mask lets it see its ancestors only, so every token gets
+the state that it would have had in its own prompt.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from numlib._base import NumlibError
+from numlib.models._model import LanguageModel
+
+Tokens = Sequence[int]
+T = TypeVar("T")
+
+# Longer rows repeat fewer prefixes but pay more for attention, which is quadratic in them.
+ROW_TOKENS = 160
+
+# Architectures whose tokens meet only through masked attention and take their place from position_ids.
+# Each is tested against one-at-a-time inference; any other takes plain batches.
+PACKABLE = frozenset(
+    {
+        *("gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "granitemoehybrid", "llama"),
+        *("mistral", "olmo", "olmo2", "olmo3", "phi", "phi3", "qwen2", "qwen3", "smollm3"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Arguments of a forward pass, and the row and column where each of its sequences ends."""
+
+    inputs: dict[str, torch.Tensor]
+    members: list[int]
+    rows: list[int]
+    columns: list[int]
+
+
+def can_pack(model: LanguageModel, longest: int) -> bool:
+    """Whether packing sequences of up to ``longest`` tokens leaves their states as they are."""
+    config = model.network.config
+    kinds = set(getattr(config, "layer_types", None) or ())
+    reach = min(getattr(config, "sliding_window", None) or ROW_TOKENS, context_length(model) or ROW_TOKENS)
+    return (
+        config.model_type in PACKABLE
+        and config._attn_implementation in ("sdpa", "eager")
+        and kinds <= {"attention", "full_attention", "sliding_attention"}
+        and longest <= ROW_TOKENS <= reach
+    )
+
+
+def context_length(model: LanguageModel) -> int | None:
+    return getattr(model.network.config, "max_position_embeddings", None)
+
+
+def run_batches(
+    model: LanguageModel, sequences: Sequence[Tokens], run: Callable[[Batch], T], packed: bool | None = None
+) -> Iterator[tuple[list[int], T]]:
+    """Yield ``(indices of sequences, run(batch))`` until all are done, shrinking batches on out-of-memory."""
+    longest = max(map(len, sequences), default=0)
+    if longest > (context_length(model) or longest):
+        raise NumlibError(
+            f"A prompt has {longest} tokens, but {model.source} reads at most {context_length(model)}. Shorten it."
+        )
+    if packed and not can_pack(model, longest):
+        raise NumlibError(f"{model.source} cannot take packed batches of these prompts. Leave packed out.")
+    packed = can_pack(model, longest) if packed is None else packed
+    build = _packed_batch if packed else _plain_batch
+    order = sorted(range(len(sequences)), key=lambda i: tuple(sequences[i]) if packed else (len(sequences[i]),))
+    done = 0
+    while done < len(order):
+        batch = build(model, sequences, (order[i] for i in range(done, len(order))))
+        try:
+            result = run(batch)
+        except (RuntimeError, MemoryError) as error:
+            shrink(model, error, len(batch.members), batch.inputs["input_ids"].numel())
+            continue
+        done += len(batch.members)
+        yield batch.members, result
+
+
+def shrink(model: LanguageModel, error: BaseException, sequences: int, tokens: int) -> None:
+    """Halve the model's batches after running out of memory; raise any other error again."""
+    said = str(error).lower()
+    if not (isinstance(error, MemoryError) or "out of memory" in said or "can't allocate memory" in said):
+        raise error
+    if sequences == 1:
+        raise NumlibError(
+            f"{model.source} runs out of memory on a single prompt. Use dtype='bfloat16' or a larger device."
+        ) from error
+    model._batch_tokens = max(1, min(tokens, model._batch_tokens) // 2)
+    torch.cuda.empty_cache()
+
+
+def _plain_batch(model: LanguageModel, sequences: Sequence[Tokens], todo: Iterator[int]) -> Batch:
+    """Sequences of one length. With no padding, this is exact for recurrent models too."""
+    first = next(todo)
+    length = len(sequences[first])
+    alike = itertools.takewhile(lambda i: len(sequences[i]) == length, todo)
+    members = [first, *itertools.islice(alike, max(0, model._batch_tokens // length - 1))]
+    ids = torch.tensor([list(sequences[i]) for i in members], device=model.device)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    return Batch(inputs, members, list(range(len(members))), [length - 1] * len(members))
+
+
+def _packed_batch(model: LanguageModel, sequences: Sequence[Tokens], todo: Iterator[int]) -> Batch:
+    """Sorted sequences, each adding to a row only the tokens after those it shares with the one before."""
+    width = min(ROW_TOKENS, model._batch_tokens)
+    trees: list[list[tuple[int, list[int]]]] = [[]]  # by row and column: a token, and its ancestors' columns
+    members, rows, columns = [], [], []
+    previous: Tokens = ()
+    path: list[int] = []
+    for index in todo:
+        sequence = sequences[index]
+        shared = sum(1 for _ in itertools.takewhile(lambda p: p[0] == p[1], zip(previous, sequence, strict=False)))
+        if trees[-1] and len(trees[-1]) + len(sequence) - shared > width:
+            if (len(trees) + 1) * width > model._batch_tokens:
+                break
+            trees.append([])
+            shared = 0
+        path = path[:shared]
+        for token in sequence[shared:]:
+            path = [*path, len(trees[-1])]
+            trees[-1].append((token, path))
+        members.append(index)
+        rows.append(len(trees) - 1)
+        columns.append(path[-1])
+        previous = sequence
+    return Batch(_tree_inputs(model, trees), members, rows, columns)
+
+
+def _tree_inputs(model: LanguageModel, trees: list[list[tuple[int, list[int]]]]) -> dict[str, Any]:
+    width = max(map(len, trees))
+    ids, depths = np.zeros((2, len(trees), width), dtype=np.int64)
+    visible = np.tile(np.eye(width, dtype=bool), (len(trees), 1, 1))  # padding sees itself alone
+    for row, tree in enumerate(trees):
+        for column, (token, path) in enumerate(tree):
+            ids[row, column], depths[row, column] = token, len(path) - 1
+            visible[row, column, path] = True
+    dtype = model.network.dtype
+    mask = torch.zeros(visible.shape, dtype=dtype).masked_fill(torch.tensor(~visible), torch.finfo(dtype).min)
+    inputs = {
+        "input_ids": torch.tensor(ids),
+        "position_ids": torch.tensor(depths),
+        "attention_mask": mask[:, None],
+    }
+    return {name: tensor.to(model.device) for name, tensor in inputs.items()}

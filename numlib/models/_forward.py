@@ -1,0 +1,89 @@
+"""The forward pass in two halves: the state that reaches the output head, and the token chosen from it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from accelerate.utils import align_module_device
+
+from numlib.models._batches import Batch, Tokens, run_batches, shrink
+from numlib.models._cpu import tuned_head
+from numlib.models._model import LanguageModel
+
+_RESCORED = 8
+
+
+class _Reached(Exception):
+    """Carries the head's input out of a forward pass, so that no logits are computed."""
+
+
+@torch.no_grad()
+def final_states(model: LanguageModel, sequences: Sequence[Tokens], packed: bool | None = None) -> torch.Tensor:
+    """The head's input at each sequence's last token, of shape (sequences, width)."""
+
+    def stop(_: Any, args: tuple[torch.Tensor, ...]) -> None:
+        raise _Reached(args[0])
+
+    def run(batch: Batch) -> torch.Tensor:
+        try:
+            model.network(**batch.inputs, use_cache=False)
+        except _Reached as reached:
+            return reached.args[0][batch.rows, batch.columns]
+        raise RuntimeError(f"{model.source} never called its output head.")
+
+    with model.network.get_output_embeddings().register_forward_pre_hook(stop):
+        members, states = zip(*run_batches(model, sequences, run, packed), strict=True)
+    return torch.cat(states)[torch.tensor([i for part in members for i in part]).argsort()]
+
+
+@contextmanager
+def rescoring(model: LanguageModel) -> Iterator[None]:
+    """Give the leading tokens float32 logits. In 16 bits they tie about as often as a model errs."""
+
+    def rescore(head: Any, args: tuple[torch.Tensor, ...], logits: torch.Tensor) -> torch.Tensor:
+        if logits.dtype == torch.float32:
+            return logits
+        logits = logits.float()
+        leaders = logits.topk(min(_RESCORED, logits.shape[-1])).indices
+        with align_module_device(head):
+            weights = head.weight[leaders.to(head.weight.device)].to(logits)
+            exact = (weights * args[0].to(logits).unsqueeze(-2)).sum(-1)
+            if getattr(head, "bias", None) is not None:
+                exact += head.bias.to(logits)[leaders]
+        return logits.scatter_(-1, leaders, exact)
+
+    with model.network.get_output_embeddings().register_forward_hook(rescore):
+        yield
+
+
+def logits_from(model: LanguageModel, states: torch.Tensor) -> torch.Tensor:
+    """The model's float32 logits for given inputs to its head.
+
+    The states are slipped into a one-token forward pass, so that whatever the architecture does after its
+    head (Granite scales, Gemma caps) is done by its own code.
+    """
+    head = model.network.get_output_embeddings()
+    with head.register_forward_pre_hook(lambda *_: (states[None],)), rescoring(model):
+        token = torch.zeros((1, 1), dtype=torch.long, device=model.device)
+        return model.network(input_ids=token, attention_mask=token + 1, use_cache=False).logits[0].float()
+
+
+@torch.no_grad()
+def choose(model: LanguageModel, states: torch.Tensor) -> tuple[list[int], list[float]]:
+    """The greedy token over the whole vocabulary for each state, and its probability."""
+    tokens: list[int] = []
+    probabilities: list[float] = []
+    with tuned_head(model) if len(states) >= 512 else nullcontext():
+        while len(tokens) < len(states):
+            part = states[len(tokens) :][: max(1, min(model._batch_tokens // 2, 2048))]
+            try:
+                logits = logits_from(model, part)
+                best = logits.max(-1)
+                total = logits.sub_(best.values[:, None]).exp_().sum(-1)
+            except (RuntimeError, MemoryError) as error:
+                shrink(model, error, len(part), 2 * len(part))
+                continue
+            tokens += best.indices.tolist()
+            probabilities += total.reciprocal().tolist()
+    return tokens, probabilities

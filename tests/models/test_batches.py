@@ -1,0 +1,125 @@
+"""Packed and plain batches against one-at-a-time inference."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DISTILGPT2, one_at_a_time, tiny_model
+
+from numlib import NumlibError
+from numlib.models import _batches, load_model
+from numlib.models._cpu import tuned_for_cpu, tuned_head
+from numlib.models._forward import choose, final_states, logits_from
+
+SEQUENCES = [[5, 6, 7, a, 8, b, 9][: 7 - b % 3] for a in range(20, 28) for b in range(40, 52)][::-1]
+_DENSE = {"num_local_experts": 0, "shared_intermediate_size": 48, "position_embedding_type": "rope", "mamba_n_heads": 4}
+SETTINGS = {"granitemoehybrid": _DENSE | {"layer_types": ["attention"] * 2, "logits_scaling": 4.0}}
+MUST_BE_PLAIN = [
+    ("mamba", {}),
+    ("bloom", {}),  # ALiBi takes distances from the row, not from position_ids
+    ("mistral", {"sliding_window": 3}),
+    ("granitemoehybrid", _DENSE | {"layer_types": ["mamba", "attention"], "mamba_d_state": 4, "mamba_chunk_size": 8}),
+]
+
+
+def assert_exact(model, sequences, **options):
+    expected = torch.stack([one_at_a_time(model, ids) for ids in sequences])
+    torch.testing.assert_close(
+        logits_from(model, final_states(model, sequences, **options)), expected, atol=5e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("kind", sorted(_batches.PACKABLE))
+def test_packing_is_exact_for_each_listed_architecture(kind):
+    assert_exact(tiny_model(kind, **SETTINGS.get(kind, {})), SEQUENCES, packed=True)
+
+
+@pytest.mark.parametrize(("kind", "settings"), MUST_BE_PLAIN)
+def test_other_architectures_take_plain_batches(kind, settings):
+    model = tiny_model(kind, **settings)
+    assert_exact(model, SEQUENCES[::8])
+    with pytest.raises(NumlibError, match="cannot take packed"):
+        final_states(model, SEQUENCES, packed=True)
+
+
+def test_packing_a_short_window_would_be_wrong(monkeypatch):
+    monkeypatch.setattr(_batches, "can_pack", lambda *_: True)
+    with pytest.raises(AssertionError, match="not close"):
+        assert_exact(tiny_model("mistral", sliding_window=3), SEQUENCES[::8])
+
+
+@pytest.fixture(scope="module")
+def llama():
+    return tiny_model()
+
+
+@given(
+    st.lists(st.lists(st.integers(3, 5), min_size=1, max_size=9), min_size=1, max_size=20),
+    st.integers(1, 60),
+    st.booleans(),
+)
+def test_any_prompts_in_any_batch_size(llama, sequences, batch_tokens, packed):
+    llama._batch_tokens = batch_tokens
+    assert_exact(llama, sequences, packed=packed)
+
+
+def test_packing_computes_each_shared_prefix_once():
+    model, sequences = tiny_model(), [[5, 6, 7, 20, 8, b, 9] for b in range(40, 60)]
+    ((_, tokens),) = _batches.run_batches(model, sequences, lambda batch: batch.inputs["input_ids"].numel())
+    assert tokens == 5 + 2 * 20
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_short_prompt_is_unchanged_by_a_long_one(packed):
+    model = load_model(DISTILGPT2, device="cpu", dtype="float32")
+    assert_exact(model, model.tokenizer(["1+1=", "123 + 456 + 789 ="])["input_ids"], packed=packed)
+
+
+def test_a_prompt_longer_than_the_context_is_refused():
+    with pytest.raises(NumlibError, match="reads at most 256"):
+        final_states(tiny_model(), [[5] * 300])
+
+
+def test_batches_shrink_when_memory_runs_out():
+    model, room = tiny_model(), 50
+    expected = choose(model, final_states(model, SEQUENCES))
+
+    def allocate(_, args):
+        if args[0].shape[:2].numel() > room:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    model.network.model.norm.register_forward_pre_hook(allocate)
+    tokens, chances = choose(model, final_states(model, SEQUENCES))
+    assert tokens == expected[0] and chances == pytest.approx(expected[1], rel=1e-3)
+    assert 12 < model._batch_tokens <= 50
+    room = 3
+    with pytest.raises(NumlibError, match="out of memory on a single prompt"):
+        final_states(model, SEQUENCES)
+    assert not model.network.lm_head._forward_pre_hooks
+
+
+def test_other_errors_are_not_taken_for_memory():
+    with pytest.raises(IndexError):
+        final_states(tiny_model(), [[10**6]])
+
+
+@pytest.mark.parametrize("kind", ["llama", "phi"])
+def test_cpu_tuning_changes_no_result_and_is_undone(kind):
+    model = tiny_model(kind)
+    weights = {name: tensor.clone() for name, tensor in model.network.state_dict().items()}
+    expected = logits_from(model, final_states(model, SEQUENCES))
+    with pytest.raises(KeyboardInterrupt), tuned_for_cpu(model), tuned_head(model):
+        torch.testing.assert_close(logits_from(model, final_states(model, SEQUENCES)), expected, atol=5e-4, rtol=1e-4)
+        raise KeyboardInterrupt
+    torch.testing.assert_close(dict(model.network.state_dict()), weights, atol=0, rtol=0)
+    assert torch.equal(logits_from(model, final_states(model, SEQUENCES)), expected)
+
+
+def test_a_tie_in_bfloat16_is_decided_in_float32():
+    model = tiny_model(tie_word_embeddings=False)
+    weight = model.network.bfloat16().lm_head.weight.data.zero_()
+    weight[100, 0] = weight[200, 0] = 16
+    weight[200, 1] = 2**-6
+    states = torch.ones(1, 32, dtype=torch.bfloat16)
+    assert model.network.lm_head(states)[0, 100] == model.network.lm_head(states)[0, 200]
+    assert choose(model, states)[0] == [200]
