@@ -1,0 +1,30 @@
+"""Results in, plotly figures out, all in one colour-blind-safe theme. Controls are always grey."""
+
+from numlib.plots._arithmetic import confidence, error_map, shares, token_errors
+from numlib.plots._causes import ablation, edit_effects, heads, layer_totals, token_scores
+from numlib.plots._geometry import component_browser, components, coverage, helix, similarity, spectrum
+from numlib.plots._probes import decodable, figure_one, kappa, learning_curves, margins, probe_accuracy
+
+__all__ = [
+    "ablation",
+    "component_browser",
+    "components",
+    "confidence",
+    "coverage",
+    "decodable",
+    "edit_effects",
+    "error_map",
+    "figure_one",
+    "heads",
+    "helix",
+    "kappa",
+    "layer_totals",
+    "learning_curves",
+    "margins",
+    "probe_accuracy",
+    "shares",
+    "similarity",
+    "spectrum",
+    "token_errors",
+    "token_scores",
+]

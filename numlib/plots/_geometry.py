@@ -1,0 +1,140 @@
+"""Figures of embeddings and their geometry."""
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from numlib.embeddings import NumberEmbeddings
+from numlib.geometry import Components, Helix, Spectrum
+from numlib.plots._theme import BLUE, DOTS, GREY, ORANGE, SEQUENTIAL, add_slider, colourbar, compact, themed
+
+
+def coverage(embeddings: NumberEmbeddings) -> go.Figure:
+    """Which values are one token, a hundred to a row."""
+    figure = themed(x="last two digits", y="hundreds", height=280, showlegend=True, yaxis_autorange="reversed")
+    groups = (("one token", embeddings.values, BLUE, "square"), ("left out", embeddings.left_out, ORANGE, "x"))
+    for name, group, colour, symbol in groups:
+        values = np.asarray(group, dtype=np.int64)
+        figure.add_scatter(
+            x=values % 100,
+            y=values // 100 * 100,
+            name=f"{name} ({len(values)})",
+            mode="markers",
+            marker={"color": colour, "symbol": symbol, "size": 5},
+            customdata=values,
+            hovertemplate="%{customdata}",
+        )
+    return figure.update_xaxes(showgrid=False, zeroline=False).update_yaxes(showgrid=False, zeroline=False)
+
+
+def similarity(embeddings: NumberEmbeddings, first: int = 130) -> go.Figure:
+    """The cosine similarity between the centred vectors of the ``first`` values."""
+    rows = (embeddings.vectors - embeddings.vectors.mean(axis=0))[:first]
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-30)
+    cosines, values = rows @ rows.T, embeddings.values[:first]
+    heatmap = go.Heatmap(
+        x=values,
+        y=values,
+        z=compact(cosines),
+        zmin=float(cosines.min()),
+        zmax=float(cosines[~np.eye(len(rows), dtype=bool)].max()),
+        colorscale=SEQUENTIAL,
+        colorbar=colourbar("cosine similarity", len=0.7),
+        hovertemplate="%{x} and %{y}: %{z:.2f}<extra></extra>",
+    )
+    figure = themed(go.Figure(heatmap), "value", "value", height=500)
+    return figure.update_xaxes(constrain="domain").update_yaxes(scaleanchor="x", constrain="domain")
+
+
+def components(result: Components) -> go.Figure:
+    """Each principal component over value: the paper's Figure 3. Zooming one panel zooms them all."""
+    count = len(result.explained)
+    rows = -(-count // 2)
+    titles = [f"PC {i + 1} ({share:.1%})" for i, share in enumerate(result.explained)]
+    figure = make_subplots(rows, 2, subplot_titles=titles, horizontal_spacing=0.04, vertical_spacing=0.3 / rows)
+    for i, scores in enumerate(result.scores.T):
+        figure.add_scattergl(  # 16,000 SVG dots would stall a phone
+            x=result.values,
+            y=compact(scores),
+            mode="markers",
+            marker={"size": 2.5, "color": BLUE},
+            hovertemplate="%{x}: %{y:.2f}<extra></extra>",
+            row=i // 2 + 1,
+            col=i % 2 + 1,
+        )
+    figure.update_xaxes(matches="x", showticklabels=False, zeroline=False)
+    figure.update_xaxes(title="value", showticklabels=True, row=rows)
+    figure.update_yaxes(showticklabels=False, showgrid=False).update_annotations(font_size=12)
+    return themed(figure, height=90 + 105 * rows, showlegend=False)
+
+
+def component_browser(result: Components, first: int = 200) -> go.Figure:
+    """One component at a time over the ``first`` values, coloured by last digit, with a slider."""
+    values = result.values[:first]
+    figure = themed(x="value", y="score", height=460, showlegend=False)
+    for scores in result.scores[:first].T:
+        figure.add_scatter(
+            x=values,
+            y=compact(scores),
+            mode="lines+markers",
+            line={"color": GREY, "width": 0.6},
+            marker={"size": 6, "color": values % 10, "colorscale": DOTS, "colorbar": colourbar("last digit")},
+            hovertemplate="%{x}: %{y:.2f}<extra></extra>",
+        )
+    return add_slider(figure, "component ", [str(i + 1) for i in range(len(result.explained))])
+
+
+def spectrum(result: Spectrum, control: Spectrum | None = None) -> go.Figure:
+    """The largest amplitude at each frequency, with the leading periods named: the paper's Figure 4."""
+    figure = themed(x="frequency (cycles per unit of value)", y="largest amplitude", xaxis_range=[-0.015, 0.525])
+    for name, each, colour in (("shuffled control", control, GREY), ("embeddings", result, BLUE)):
+        if each is not None:
+            figure.add_scatter(
+                x=compact(each.frequencies),
+                y=compact(each.magnitudes),
+                name=name,
+                line={"color": colour, "width": 1.8 if each is result else 1},
+                customdata=compact(1 / each.frequencies),
+                hovertemplate="period %{customdata:.4~g}: %{y:.3f}",
+            )
+    labelled: list[float] = []
+    for peak in result.peaks(14).itertuples():
+        apart = all(abs(peak.frequency - other) > 0.07 for other in labelled)
+        if apart and peak.meaning != "size" and peak.magnitude > 2.5 * np.median(result.magnitudes):
+            labelled.append(peak.frequency)
+            side = "left" if peak.frequency < 0.03 else "center"
+            label = f"T={peak.period:.3g}"
+            figure.add_annotation(
+                x=peak.frequency, y=peak.magnitude, text=label, showarrow=False, yshift=11, xanchor=side, font_size=12
+            )
+    return figure
+
+
+def helix(result: Helix) -> go.Figure:
+    """Held-out values in each period's plane, against their place on the line, with a slider for the period."""
+    figure = themed(height=560, showlegend=False)
+    for period, circle in zip(result.periods, result.circles, strict=True):
+        figure.add_scatter3d(
+            x=compact(circle[:, 0]),
+            y=compact(circle[:, 1]),
+            z=compact(result.line),
+            mode="markers",
+            marker={
+                "size": 2.5,
+                "color": compact(result.values % period),
+                "colorscale": DOTS,
+                "colorbar": colourbar(f"value mod {period:g}", len=0.7),
+            },
+            customdata=result.values,
+            hovertemplate="%{customdata}<extra></extra>",
+        )
+    reach = max(1.2, float(np.quantile(np.abs(result.circles), 0.999)))
+    figure.update_scenes(
+        xaxis={"title": "cos", "range": [-reach, reach], "nticks": 4},
+        yaxis={"title": "sin", "range": [-reach, reach], "nticks": 4},
+        zaxis={"title": "value", "nticks": 3},
+        aspectmode="cube",
+        camera={"eye": {"x": 0.3, "y": -0.65, "z": 1.85}, "center": {"z": -0.05}},
+    )
+    labels = [f"{period:g}" for period in result.periods]
+    return add_slider(figure, "period ", labels, active=labels.index("10") if "10" in labels else 0)

@@ -1,0 +1,144 @@
+"""Figures of what probes can read."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from numlib.plots._theme import BLUE, GREEN, GREY, ORANGE, PALETTE, PINK, RED, SKY, compact, text, themed, whiskers
+from numlib.probes import CrossValidation
+
+_MEASURED, _PUBLISHED = "<b>Measured</b>", "<b>Published</b>"
+_MARKS = {
+    "linear": (SKY, "triangle-up"),
+    "log-linear": (PINK, "triangle-down"),
+    "binary": (GREEN, "square"),
+    "sinusoidal": (ORANGE, "circle"),
+    "digit": (RED, "cross"),
+    "spectral": (BLUE, "diamond"),
+}
+
+
+def probe_accuracy(table: pd.DataFrame) -> go.Figure:
+    """A table from :func:`numlib.probes.compare_probes` as bars, with the controls as grey marks."""
+    real, controls = table[table.data == "real"], table[table.data != "real"]
+    figure = themed(x="held-out values read exactly (%)", height=130 + 38 * len(real), xaxis_range=[-2, 102])
+    figure.add_bar(
+        y=real.probe,
+        x=compact(100 * real.accuracy),
+        orientation="h",
+        name="embeddings",
+        marker_color=BLUE,
+        error_x=whiskers(real, "accuracy"),
+        hovertemplate="%{y}: %{x:.1f}%",
+    )
+    figure.add_scatter(
+        y=controls.probe,
+        x=compact(100 * controls.accuracy),
+        mode="markers",
+        name="controls",
+        marker={"color": GREY, "symbol": "x", "size": 8},
+        text=controls.data,
+        hovertemplate="%{text}: %{x:.1f}%",
+    )
+    return figure.update_yaxes(autorange="reversed")
+
+
+def figure_one(measured: Mapping[str, pd.DataFrame], published: pd.DataFrame) -> go.Figure:
+    """The paper's Figure 1: measured tables by their label, filled, above the published models, hollow."""
+    ours = pd.concat(
+        [table[table.data == "real"].assign(model=text(name).replace(", ", "<br>")) for name, table in measured.items()]
+    )
+    order = [_MEASURED, *ours.model.unique(), _PUBLISHED, *published.model]
+    figure = themed(x="read exactly (%)", height=150 + 34 * len(order))
+    for probe, (colour, symbol) in _MARKS.items():
+        rows = ours[ours.probe == probe]
+        shared = {"mode": "markers", "name": probe, "legendgroup": probe}
+        figure.add_scatter(
+            x=compact(100 * rows.accuracy),
+            y=rows.model,
+            marker={"color": colour, "symbol": symbol, "size": 10},
+            error_x=whiskers(rows, "accuracy"),
+            text=rows.solver,
+            hovertemplate="measured, %{text}: %{x:.1f}%",
+            **shared,
+        )
+        if probe in published:
+            figure.add_scatter(
+                x=compact(published[probe]),
+                y=published.model,
+                marker={"color": colour, "symbol": f"{symbol}-open", "size": 9, "line": {"width": 2}},
+                showlegend=False,
+                hovertemplate="published: %{x:.1f}%",
+                **shared,
+            )
+    headings = go.Scatter(x=[0, 0], y=[_MEASURED, _PUBLISHED], opacity=0, hoverinfo="skip", showlegend=False)
+    figure.add_trace(headings)
+    figure.update_yaxes(categoryorder="array", categoryarray=order, range=[len(order) - 0.5, -0.6], tickfont_size=12)
+    return figure.update_xaxes(range=[-4, 104], zeroline=False)
+
+
+def margins(result: CrossValidation) -> go.Figure:
+    """Each value's margin; those below zero are missed."""
+    figure = themed(x="value", y="margin (true score − best other)", showlegend=True)
+    right = result.values == result.predictions
+    for name, rows, colour, symbol, size in (("read", right, BLUE, "circle", 4), ("missed", ~right, RED, "x", 7)):
+        figure.add_scatter(
+            x=result.values[rows],
+            y=compact(result.margins[rows]),
+            name=f"{name} ({rows.sum()})",
+            mode="markers",
+            marker={"color": colour, "symbol": symbol, "size": size},
+            customdata=result.predictions[rows],
+            hovertemplate="%{x} read as %{customdata}, margin %{y:.1f}<extra></extra>",
+        )
+    return figure
+
+
+def learning_curves(curves: Mapping[str, pd.DataFrame]) -> go.Figure:
+    """Tables from :func:`numlib.probes.learning_curve`, by label. A label with "control" in it is grey."""
+    figure = themed(x="values trained on", y="other values read exactly (%)", xaxis_type="log", yaxis_range=[-3, 103])
+    for index, (name, curve) in enumerate(curves.items()):
+        figure.add_scatter(
+            x=curve.training_values,
+            y=compact(100 * curve.accuracy),
+            name=text(name),
+            line_color=GREY if "control" in name else PALETTE[index % len(PALETTE)],
+            marker={"symbol": index, "size": 8},
+            error_y=whiskers(curve, "accuracy"),
+            hovertemplate="%{x} values: %{y:.1f}%",
+        )
+        figure.update_xaxes(tickvals=curve.training_values.tolist())
+    return figure
+
+
+def decodable(table: pd.DataFrame, control: pd.DataFrame) -> go.Figure:
+    """Two tables from :meth:`numlib.probes.SpectralProbe.decodable_spectrum`, on a logarithmic scale."""
+    figure = themed(x="frequency (cycles per unit of value)", y="held-out signal ÷ noise")
+    for name, each, colour in (("embeddings", table, BLUE), ("shuffled control", control, GREY)):
+        figure.add_scatter(
+            x=compact(each.frequency),
+            y=compact(each.signal_to_noise.clip(lower=1e-3)),
+            name=name,
+            mode="markers",
+            marker={"color": colour, "size": 4},
+            customdata=compact(1 / each.frequency),
+            hovertemplate="period %{customdata:.4~g}: %{y:.3~g}",
+        )
+    return figure.update_yaxes(type="log", dtick=1)
+
+
+def kappa(table: pd.DataFrame) -> go.Figure:
+    """A table from :func:`numlib.probes.residue_kappa`."""
+    figure = themed(x="modulus T", y="Cohen's κ for n mod T", xaxis_type="category", height=340)
+    for data, name, colour in (("real", "embeddings", BLUE), ("permuted", "shuffled control", GREY)):
+        rows = table[table.data == data]
+        figure.add_bar(
+            x=rows.modulus.astype(str),
+            y=compact(rows.kappa),
+            name=name,
+            marker_color=colour,
+            error_y=whiskers(rows, "kappa", scale=1),
+            hovertemplate="mod %{x}: %{y:.2f}",
+        )
+    return figure

@@ -1,0 +1,91 @@
+"""One look for every figure: Okabe and Ito's colour-blind-safe palette, on whatever background the page has."""
+
+import html
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.colors
+import plotly.graph_objects as go
+
+BLUE, ORANGE, GREEN, PINK, SKY, RED = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
+GREY = "#8C8C8C"  # controls, always
+PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+FAINT = "rgba(128,128,128,0.22)"
+CLEAR = "rgba(0,0,0,0)"
+SEQUENTIAL = "Viridis"
+DOTS = plotly.colors.sequential.Viridis[2:]  # without the darkest end, which a dark page would swallow
+DIVERGING = ((0, RED), (0.5, "rgba(128,128,128,0.06)"), (1, BLUE))
+
+_AXIS = {"gridcolor": FAINT, "zerolinecolor": GREY, "zerolinewidth": 1, "automargin": True, "title": {"standoff": 8}}
+_WALL = {"gridcolor": "#9A9A9A", "zeroline": False, "showbackground": False, "showspikes": False}
+_TEMPLATE = go.layout.Template(
+    layout={
+        # This grey reads on white and on black; the book swaps it for the page's own text colour.
+        "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#767676"},
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
+        "colorway": PALETTE,
+        "margin": {"l": 10, "r": 10, "t": 30, "b": 10},
+        "legend": {
+            "orientation": "h",
+            "xref": "container",
+            "x": 0.02,
+            "y": 1.02,
+            "yanchor": "bottom",
+            "itemsizing": "constant",
+        },
+        "modebar": {"bgcolor": CLEAR, "color": GREY, "activecolor": BLUE},
+        "hoverlabel": {"namelength": -1},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+        "scene": {"xaxis": _WALL, "yaxis": _WALL, "zaxis": _WALL},
+    }
+)
+
+
+def themed(figure: go.Figure | None = None, x: str | None = None, y: str | None = None, **layout: Any) -> go.Figure:
+    """A figure in the book's theme, with axis titles. Figures have no title: the text around them is one."""
+    figure = go.Figure() if figure is None else figure
+    figure.update_layout(template=_TEMPLATE, height=380).update_layout(**layout)
+    if x is not None:
+        figure.update_layout(xaxis_title=x)
+    if y is not None:
+        figure.update_layout(yaxis_title=y)
+    return figure
+
+
+def text(value: Any) -> str:
+    """A user's text, kept from being read as plotly's markup."""
+    return html.escape(str(value), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
+
+
+def compact(array: Any) -> np.ndarray:
+    return np.asarray(array, dtype=np.float32)
+
+
+def whiskers(table: pd.DataFrame, column: str, scale: float = 100) -> dict[str, Any]:
+    """Error bars from a table's ``low`` and ``high``."""
+    above, below = compact(scale * (table.high - table[column])), compact(scale * (table[column] - table.low))
+    return {"array": above, "arrayminus": below, "color": GREY, "thickness": 1.2, "width": 3}
+
+
+def colourbar(title: str, **options: Any) -> dict[str, Any]:
+    """A slim bar above the plot, where it costs no width on a phone."""
+    placed = {"orientation": "h", "y": 1.0, "yanchor": "bottom", "thickness": 10, "outlinewidth": 0}
+    return placed | {"title": {"text": title, "side": "top"}} | options
+
+
+def add_slider(figure: go.Figure, prefix: str, labels: list[str], active: int = 0) -> go.Figure:
+    """Show one of equally many consecutive traces per label. It is plotly's own control, so it needs no kernel."""
+    owner = np.repeat(np.arange(len(labels)), len(figure.data) // len(labels))
+    for trace, step in zip(figure.data, owner, strict=True):
+        trace.visible = bool(step == active)
+    steps = [
+        {"label": label, "method": "restyle", "args": [{"visible": (owner == step).tolist()}]}
+        for step, label in enumerate(labels)
+    ]
+    look = {"bgcolor": SKY, "activebgcolor": BLUE, "bordercolor": GREY, "tickcolor": GREY, "x": 0.04, "len": 0.92}
+    above = 10 if figure.data[0].type == "scatter3d" else 55  # room for a flat plot's axis title
+    slider = {"active": active, "steps": steps, "currentvalue": {"prefix": prefix}, "pad": {"t": above}}
+    return figure.update_layout(sliders=[slider | look])
