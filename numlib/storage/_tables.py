@@ -12,6 +12,7 @@ from numlib._base import NumlibError
 
 MAX_BYTES = 2 * 10**9
 _HEAD = 60  # lines in which a title and the header are looked for
+_COMMENT = re.compile(r"#( |$)|```")  # not #N/A, which is a spreadsheet's broken cell
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -35,6 +36,8 @@ def read_numbers(
     whole: list[list[int]] = []
     real = []
     for line, cells in itertools.chain(head[start:], rows):
+        if _COMMENT.match(cells[0]):
+            continue
         if len(whole) == max_rows:
             raise NumlibError(f"{path} has more than {max_rows:,} rows, which is the limit. Take fewer.")
         if len(cells) < width or (rest and len(cells) > width):
@@ -48,10 +51,10 @@ def read_numbers(
 
 
 def _rows(path: Path) -> Iterator[Row]:
-    """Rows that are not empty or comments, without their empty cells at the end."""
+    """Rows that are not empty, without their empty cells at the end."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            filled = (line for line in file if re.search(r"[0-9]", line) and not line.startswith("#"))
+            filled = (line for line in file if re.search(r"[0-9]", line) and not _COMMENT.match(line))
             sample = list(itertools.islice(filled, _HEAD))
             typical = sample[len(sample) // 2].strip() if sample else ""
             separator = next((mark for mark in "\t;|," if mark in typical), " ")
@@ -63,7 +66,7 @@ def _rows(path: Path) -> Iterator[Row]:
                 cells = [cell.strip() for cell in cells]
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and not (cells[0].startswith("#") and reader.line_num > 1 and len(cells[0]) > 1):
+                if cells:
                     yield reader.line_num, cells
     except UnicodeDecodeError as error:
         raise NumlibError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
@@ -84,9 +87,8 @@ def _layout(
             return index + 1, found, others if rest else []
     wanted = " and ".join(key[0] for key in keys)
     for index, (_, cells) in enumerate(head):
-        numbered = [cell for cell in cells if cell] == [str(i) for i in range(len(cells) - (not cells[0]))]
-        if len(cells) < 2 or _number(next(filter(None, cells))) is None or (numbered and rest and len(cells) > 2):
-            continue  # a title, or a header of other names or of pandas' column numbers
+        if not _is_data(cells):
+            continue
         first = next(i for i, cell in enumerate(cells) if cell)
         unnamed_first = index > 0 and not head[index - 1][1][0] and cells[0] and _number(cells[1]) is not None
         if (not rest and len(cells) - first != len(keys)) or (unnamed_first and _is_whole(head[index:], 1)):
@@ -97,6 +99,16 @@ def _layout(
             list(range(first + len(keys), len(cells))) if rest else [],
         )
     raise NumlibError(f"{path} has no rows of numbers in two or more columns. It needs a header with {wanted}.")
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Not a comment, a title, or a header of other names or of pandas' column numbers. A faulty row is data."""
+    filled = [cell for cell in cells if cell]
+    counting = [str(index) for index in range(len(filled))]
+    numbered = len(cells) > 2 and (filled == counting or (_number(filled[0]) is None and filled[1:] == counting[:-1]))
+    if len(filled) < 2 or numbered or _COMMENT.match(cells[0]):
+        return False
+    return _number(filled[0]) is not None or None not in map(_number, filled[1:])
 
 
 def _is_whole(rows: list[Row], column: int) -> bool:
