@@ -1,0 +1,96 @@
+"""``load_task``: the thirteen datasets by name, generated once and then cached."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from numlib._base import NumlibError
+from numlib.acd import _grassmannian, _lattice, _mheight, _quiver, _schubert, _weaving
+from numlib.acd._official import read_official
+from numlib.acd._task import Arrays, Task
+from numlib.storage._files import atomic_path, cache_root
+
+_CACHE_VERSION = 1  # raise it when a generator's output changes
+
+
+@dataclass(frozen=True)
+class _Family:
+    module: ModuleType
+    classes: Mapping[int, int]  # by size
+    variants: tuple[str, ...]  # the first is the closest to the poster's data
+
+
+_FAMILIES = {
+    "lattice": _Family(_lattice, {10: 2, 11: 2, 12: 2}, ("released", "true")),
+    "weaving": _Family(_weaving, {6: 2, 7: 2}, ("shuffled", "levels", "swap")),
+    "quiver": _Family(_quiver, {11: 7}, ("sorted", "renumbered")),
+    "grassmannian": _Family(_grassmannian, {12: 2}, ("released", "orbits")),
+    "schubert": _Family(_schubert, {4: 2, 5: 3, 6: 6}, ("released", "hard")),
+    "mheight": _Family(_mheight, {8: 5, 9: 6, 10: 7}, ("released",)),
+}
+
+TASKS = tuple((name, n) for name, family in _FAMILIES.items() for n in family.classes)
+
+
+def load_task(
+    name: str,
+    n: int | None = None,
+    variant: str | None = None,
+    *,
+    seed: int = 0,
+    folder: str | os.PathLike[str] | None = None,
+) -> Task:
+    """One of the thirteen datasets of the AOE poster, generated here or read from ACD's files.
+
+    Parameters
+    ----------
+    name, n
+        lattice 10, 11 or 12; weaving 6 or 7; quiver; grassmannian; schubert 4, 5 or 6; mheight 8, 9 or 10.
+    variant
+        By default the closest to the poster's data. The manual's page on datasets describes the others.
+    seed
+        For the split, the negatives and the order of the rows. Lattice paths always have ACD's own split.
+    folder
+        Where ACD's archive is unpacked, to read the official rows in place of generated ones.
+    """
+    if name not in _FAMILIES:
+        raise NumlibError(f"Unknown dataset {name!r}. Choose from {', '.join(_FAMILIES)}.")
+    family = _FAMILIES[name]
+    if n is None and len(family.classes) == 1:
+        (n,) = family.classes
+    if n is None or n not in family.classes:
+        raise NumlibError(f"{name} has no size {n!r}. Choose n from {', '.join(map(str, family.classes))}.")
+    if folder is not None:
+        if variant is not None:
+            raise NumlibError("Official files have no variants. Leave out variant or folder.")
+        arrays = read_official(name, n, Path(folder).expanduser())
+        return Task(
+            name, n, "official", max(family.classes[n], int(max(arrays[1].max(), arrays[3].max())) + 1), *arrays
+        )
+    variant = family.variants[0] if variant is None else variant
+    if variant not in family.variants:
+        raise NumlibError(f"{name} has no variant {variant!r}. Choose from {', '.join(family.variants)}.")
+    return Task(name, n, variant, family.classes[n], *_generated(name, int(n), variant, int(seed)))
+
+
+def _generated(name: str, n: int, variant: str, seed: int) -> Arrays:
+    path = cache_root() / "acd" / f"{name}-{n}-{variant}-{seed}-v{_CACHE_VERSION}.npz"
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as file:
+        return file["arr_0"], file["arr_1"], file["arr_2"], file["arr_3"]
+    arrays: Arrays = _FAMILIES[name].module.generate(n, variant, np.random.default_rng(seed))
+    with suppress(OSError), atomic_path(path) as temporary, temporary.open("wb") as out:
+        np.savez(out, *arrays)
+    return arrays
+
+
+def shortcut_accuracy(task: Task) -> float | None:
+    """The test accuracy of a known simple rule, if the dataset has one. A model that does no better may be using it."""
+    rule = getattr(_FAMILIES[task.name].module, "shortcut", None)
+    predictions = None if rule is None else rule(task)
+    return None if predictions is None else float((predictions == task.y_test).mean())

@@ -1,0 +1,67 @@
+"""A classification task over sequences of integers, and how rows are split into one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # x_train, y_train, x_test, y_test
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """One dataset. Take validation rows from the training rows, and leave the test rows for the end.
+
+    Attributes
+    ----------
+    name, n, variant
+        As given to :func:`load_task`; the variant is ``"official"`` for data read from ACD's files.
+    classes
+        Labels run from 0 to ``classes - 1``, although a split may lack the rarest.
+    x_train, x_test
+        int8 of shape (rows, length). Convert them before doing arithmetic that could pass 127.
+    y_train, y_test
+        int64 of shape (rows,).
+    """
+
+    name: str
+    n: int
+    variant: str
+    classes: int
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+
+    @property
+    def majority_rate(self) -> float:
+        """The test accuracy of always answering with the commonest training label."""
+        return float((self.y_test == np.bincount(self.y_train).argmax()).mean())
+
+    def __repr__(self) -> str:
+        return (
+            f"Task({self.name} {self.n}, {self.variant}: {len(self.y_train):,} training and {len(self.y_test):,} "
+            f"test rows of {self.x_train.shape[1]} numbers, {self.classes} classes)"
+        )
+
+
+def split(x: np.ndarray, y: np.ndarray, training: np.ndarray, rng: np.random.Generator) -> Arrays:
+    """Split by a mask, and shuffle each side, so that any first rows are a fair sample."""
+    train, test = rng.permutation(np.flatnonzero(training)), rng.permutation(np.flatnonzero(~training))
+    return x[train].astype(np.int8, copy=False), y[train], x[test].astype(np.int8, copy=False), y[test]
+
+
+def at_random(total: int, training: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask with exactly ``training`` rows set."""
+    return rng.permutation(total) < training
+
+
+def by_group(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A mask of four fifths of the groups, each of which stays whole."""
+    names, member = np.unique(groups, return_inverse=True)
+    return np.asarray(at_random(len(names), len(names) * 4 // 5, rng)[member])
+
+
+def among(rows: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Which of the rows are rows of the table."""
+    known = {row.tobytes() for row in table.astype(np.int8)}
+    return np.array([row.tobytes() in known for row in rows.astype(np.int8)], dtype=bool)
