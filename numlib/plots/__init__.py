@@ -1,5 +1,6 @@
 """Results in, plotly figures out, all in one colour-blind-safe theme. Controls are always grey."""
 
+from numlib.plots._adeles import adelic_rows, explained, padic_clusters
 from numlib.plots._arithmetic import confidence, error_map, shares, token_errors
 from numlib.plots._causes import ablation, edit_effects, heads, layer_totals, token_scores
 from numlib.plots._geometry import component_browser, components, coverage, helix, similarity, spectrum
@@ -7,6 +8,7 @@ from numlib.plots._probes import decodable, figure_one, kappa, learning_curves, 
 
 __all__ = [
     "ablation",
+    "adelic_rows",
     "component_browser",
     "components",
     "confidence",
@@ -14,6 +16,7 @@ __all__ = [
     "decodable",
     "edit_effects",
     "error_map",
+    "explained",
     "figure_one",
     "heads",
     "helix",
@@ -21,6 +24,7 @@ __all__ = [
     "layer_totals",
     "learning_curves",
     "margins",
+    "padic_clusters",
     "probe_accuracy",
     "shares",
     "similarity",

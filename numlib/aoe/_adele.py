@@ -1,0 +1,227 @@
+"""A rational number as its real value and its p-adic expansions, with arithmetic done on the expansions."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from numlib._base import NumlibError
+from numlib.aoe._numbers import check_code, multiplicity, residue, to_fraction
+
+
+@dataclass(frozen=True)
+class _Padic:
+    """The number ``digits × p^low``, of which only the places below p^known are known."""
+
+    prime: int
+    digits: int
+    low: int
+    known: int
+
+    @classmethod
+    def trimmed(cls, prime: int, digits: int, low: int, known: int) -> "_Padic":
+        """Without unknown digits, and without zeros at the end after the point."""
+        low = min(low, known)
+        digits %= prime ** (known - low)
+        zeros = min(-low, multiplicity(prime, digits) if digits else known - low)
+        return cls(prime, digits // prime**zeros, low + zeros, known)
+
+    @property
+    def valuation(self) -> int:
+        return self.low + multiplicity(self.prime, self.digits) if self.digits else self.known
+
+    def __add__(self, other: "_Padic") -> "_Padic":
+        low = min(self.low, other.low)
+        total = sum(each.digits * self.prime ** (each.low - low) for each in (self, other))
+        return self.trimmed(self.prime, total, low, min(self.known, other.known))
+
+    def __sub__(self, other: "_Padic") -> "_Padic":
+        return self + _Padic(other.prime, -other.digits, other.low, other.known)
+
+    def __mul__(self, other: "_Padic") -> "_Padic":
+        # Each factor's unknown digits are moved up or down by the other's power of p.
+        known = min(self.known + other.valuation, other.known + self.valuation)
+        return self.trimmed(self.prime, self.digits * other.digits, self.low + other.low, known)
+
+
+class Adele:
+    """A rational number seen from every side at once: as a real number, and in base p for each prime p.
+
+    ``+``, ``-`` and ``*`` work on the expansions, with carries, and never look at the real part to do so.
+    Digits after the point, and cancellation, cost precision, which is tracked. Two adeles are equal if their
+    real parts are, and so are all the digits that both know. Plain numbers mix in freely.
+
+    Parameters
+    ----------
+    value
+        Anything that :func:`to_fraction` reads.
+    digits
+        How many digits each expansion keeps, counting those after the point.
+
+    Examples
+    --------
+    >>> Adele("7/5").expansion(7)
+    (5, 4, 1, 3, 0)
+    >>> (Adele(5.9) - Adele(5.11)).reconstruct()
+    Fraction(79, 100)
+    """
+
+    __slots__ = ("_digits", "_places", "_real")
+
+    def __init__(self, value: Any, primes: Sequence[int] = (2, 3, 5, 7), digits: int = 5) -> None:
+        self._real, self._digits, self._places = to_fraction(value), digits, {}
+        for prime in check_code(primes, digits):
+            shift = multiplicity(prime, self._real.denominator)
+            self._places[prime] = _Padic(
+                prime, residue(self._real, prime, shift, int(digits)), -shift, int(digits) - shift
+            )
+
+    @property
+    def real(self) -> Fraction:
+        """The real part, exactly."""
+        return self._real
+
+    @property
+    def primes(self) -> tuple[int, ...]:
+        """The primes, in the order given."""
+        return tuple(self._places)
+
+    @property
+    def digits(self) -> int:
+        """The length of each expansion."""
+        return self._digits
+
+    def _place(self, prime: int) -> _Padic:
+        if prime not in self._places:
+            raise NumlibError(f"This adele has the primes {self.primes}, not {prime}.")
+        return self._places[prime]
+
+    def expansion(self, prime: int) -> tuple[int | None, ...]:
+        """The last digits in base ``prime``, most significant first. One that arithmetic has lost is None."""
+        place = self._place(prime)
+        powers = reversed(range(self.digits))
+        return tuple(place.digits // prime**i % prime if place.low + i < place.known else None for i in powers)
+
+    def fraction_digits(self, prime: int) -> int:
+        """How many places the expansion reaches past the point."""
+        return -self._place(prime).low
+
+    def precision(self, prime: int) -> int:
+        """The k for which the number is known up to a multiple of prime^k."""
+        return self._place(prime).known
+
+    @property
+    def bound(self) -> int:
+        """:meth:`reconstruct` is right if the numerator and the denominator are both at most this in size."""
+        return math.isqrt((math.prod(p ** (each.known - each.low) for p, each in self._places.items()) - 1) // 2)
+
+    def reconstruct(self) -> Fraction:
+        """The number, from its p-adic digits alone.
+
+        A number beyond :attr:`bound` shares its digits with others, so the result may be a smaller one of them.
+        """
+        from sympy.ntheory.modular import crt
+
+        places = [each for each in self._places.values() if each.known > each.low]
+        scale = math.prod(each.prime**-each.low for each in places)  # clears the digits after the point
+        moduli = [each.prime ** (each.known - each.low) for each in places]
+        combined, modulus = crt(moduli, [each.digits * scale // each.prime**-each.low for each in places])
+        # Euclid's algorithm, stopped half-way, finds the one small fraction with that remainder.
+        (previous, numerator), (before, denominator), bound = (int(modulus), int(combined)), (0, 1), self.bound
+        while numerator > bound:
+            quotient = previous // numerator
+            previous, numerator = numerator, previous - quotient * numerator
+            before, denominator = denominator, before - quotient * denominator
+        if abs(denominator) > bound or math.gcd(numerator, denominator) != 1:
+            raise NumlibError(f"No fraction with parts up to {bound:,} has these digits. Use more digits or primes.")
+        return Fraction(numerator, denominator * scale)
+
+    def _combine(self, other: Any, operation: Callable[[Any, Any], Any]) -> "Adele":
+        if isinstance(other, ComplexAdele):
+            return NotImplemented
+        other = other if isinstance(other, Adele) else Adele(other, self.primes, self.digits)
+        if set(other.primes) != set(self.primes):
+            raise NumlibError(f"Adeles over {self.primes} and {other.primes} do not mix. Give both the same primes.")
+        result = object.__new__(Adele)
+        result._real, result._digits = operation(self._real, other._real), min(self.digits, other.digits)
+        result._places = {prime: operation(place, other._places[prime]) for prime, place in self._places.items()}
+        return result
+
+    def __add__(self, other: Any) -> "Adele":
+        return self._combine(other, operator.add)
+
+    def __sub__(self, other: Any) -> "Adele":
+        return self._combine(other, operator.sub)
+
+    def __rsub__(self, other: Any) -> "Adele":
+        return -(self - other)
+
+    def __mul__(self, other: Any) -> "Adele":
+        return self._combine(other, operator.mul)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Adele":
+        return self._combine(self, lambda value, _: value - value - value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Adele | int | Fraction):
+            return NotImplemented
+        if isinstance(other, Adele) and set(other.primes) != set(self.primes):
+            return False
+        difference = self - other
+        return difference.real == 0 and not any(place.digits for place in difference._places.values())
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+    def __repr__(self) -> str:
+        rows = [f"Adele({self._real})"]
+        for prime in self.primes:
+            after = self.fraction_digits(prime)
+            cells = ["?" if digit is None else str(digit) for digit in self.expansion(prime)]
+            cells = ["?"] * (after - len(cells)) + cells
+            if after:
+                cells.insert(len(cells) - after, ".")
+            rows.append(f"{prime:>6}-adic  … {' '.join(cells)}")
+        return "\n".join(rows)
+
+
+class ComplexAdele:
+    """A complex number with rational parts, as a pair of adeles, ``real`` and ``imaginary``, with ``+ - *``."""
+
+    def __init__(self, real: Any, imaginary: Any = 0, primes: Sequence[int] = (2, 3, 5, 7), digits: int = 5) -> None:
+        self.real, self.imaginary = (x if isinstance(x, Adele) else Adele(x, primes, digits) for x in (real, imaginary))
+
+    def _like(self, other: Any) -> "ComplexAdele":
+        return other if isinstance(other, ComplexAdele) else ComplexAdele(other, 0, self.real.primes, self.real.digits)
+
+    def __add__(self, other: Any) -> "ComplexAdele":
+        other = self._like(other)
+        return ComplexAdele(self.real + other.real, self.imaginary + other.imaginary)
+
+    def __sub__(self, other: Any) -> "ComplexAdele":
+        other = self._like(other)
+        return ComplexAdele(self.real - other.real, self.imaginary - other.imaginary)
+
+    def __rsub__(self, other: Any) -> "ComplexAdele":
+        return self._like(other) - self
+
+    def __mul__(self, other: Any) -> "ComplexAdele":
+        a, b, other = self.real, self.imaginary, self._like(other)
+        return ComplexAdele(a * other.real - b * other.imaginary, a * other.imaginary + b * other.real)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ComplexAdele):
+            return NotImplemented
+        return self.real == other.real and self.imaginary == other.imaginary
+
+    def __hash__(self) -> int:
+        return hash((self.real, self.imaginary))
+
+    def __repr__(self) -> str:
+        return f"ComplexAdele({self.real.real}, {self.imaginary.real})"

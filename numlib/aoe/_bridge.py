@@ -1,0 +1,59 @@
+"""Do language models arrive at AOE by themselves? How much of their embeddings designed codes predict."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from numlib._fourier import grid_length
+from numlib.aoe._encoder import AdelicEncoder
+from numlib.embeddings import NumberEmbeddings
+from numlib.embeddings._planted import waves
+from numlib.probes._validation import assign_folds
+
+
+def _best_waves(values: np.ndarray, vectors: np.ndarray, train: np.ndarray, count: int) -> np.ndarray:
+    """The waves of the grid that are strongest in the training rows."""
+    length = grid_length(values)
+    known = np.zeros((length, vectors.shape[1]))
+    known[values[train] % length] = vectors[train] - vectors[train].mean(axis=0)
+    power = (np.abs(np.fft.rfft(known, axis=0)[1:]) ** 2).sum(axis=1)
+    return waves(values, (length / (1 + np.argsort(-power, kind="stable")[:count])).tolist())
+
+
+def explain_embeddings(
+    embeddings: NumberEmbeddings,
+    primes: Sequence[int] = (2, 3, 5, 7),
+    digits: int = 5,
+    *,
+    folds: int = 10,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The share of held-out embeddings' variance that a linear map predicts from AOE, and from codes as wide.
+
+    FoNE (Zhou et al., 2025) has a circle for each power of ten. The Fourier code has the strongest frequencies of
+    each fold's training rows, so unlike the others it is fitted to the model. The control is AOE, shuffled.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The ``code``, its ``width``, how many of its columns are ``independent`` over these values, the ``n``
+        values, and the share ``explained`` with a 95% interval ``low``, ``high`` from resampling them.
+    """
+    values, vectors, rng = embeddings.values, embeddings.vectors.astype(np.float64), np.random.default_rng(seed)
+    adelic = AdelicEncoder(primes, digits).fit_transform(values).astype(np.float64)
+    circles, fold = adelic.shape[1] // 2, assign_folds(values, folds, seed)
+    fone = waves(values, [10.0 ** min(place + 1, 300) for place in range(circles)])
+    codes = {"AOE": adelic, "FoNE": fone, "Fourier": None, "shuffled AOE": rng.permutation(adelic)}
+    draws, rows = rng.multinomial(len(values), np.full(len(values), 1 / len(values)), 1000), []
+    for name, fixed in codes.items():
+        left, total = np.empty(len(values)), np.empty(len(values))
+        for test in (fold == index for index in range(folds)):
+            code = _best_waves(values, vectors, ~test, circles) if fixed is None else fixed
+            code, centred = code - code[~test].mean(axis=0), vectors - vectors[~test].mean(axis=0)
+            weights, _, rank, _ = np.linalg.lstsq(code[~test], centred[~test], rcond=1e-6)
+            left[test] = ((centred[test] - code[test] @ weights) ** 2).sum(axis=1)
+            total[test] = (centred[test] ** 2).sum(axis=1)
+        interval = np.quantile(1 - draws @ left / (draws @ total), [0.025, 0.975])
+        rows.append((name, code.shape[1], int(rank), len(values), 1 - left.sum() / total.sum(), *interval))
+    return pd.DataFrame(rows, columns=["code", "width", "independent", "n", "explained", "low", "high"])

@@ -1,0 +1,115 @@
+"""AOE's vectors for many numbers at once."""
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from numlib._base import NumlibError
+from numlib.aoe._numbers import MAX_LENGTH, check_code, multiplicity, residue, to_fraction
+
+MAX_CELLS = 2 * 10**9  # of the output
+_BLOCK = 4096  # numbers at a time, so that their digits are turned into rows inside the cache
+
+
+def shifts_for(primes: tuple[int, ...], fraction_digits: int | Mapping[int, int]) -> dict[int, int]:
+    """The digits after the point for each prime, from one count for all or a count by prime."""
+    given = fraction_digits if isinstance(fraction_digits, Mapping) else dict.fromkeys(primes, fraction_digits)
+    if set(given) - set(primes) or not all(
+        isinstance(k, int | np.integer) and 0 <= k <= MAX_LENGTH for k in given.values()
+    ):
+        raise NumlibError(f"fraction_digits must be a count from 0 up, or a dict of them by the primes {primes}.")
+    return {prime: int(given.get(prime, 0)) for prime in primes}
+
+
+class AdelicEncoder(TransformerMixin, BaseEstimator):
+    """Adelic embeddings (Bae and Lee): a row for the real value and a row of digits for each prime, flattened.
+
+    The real row is zeros with the value last. A prime's row is its last ``digits`` digits, most significant
+    first. ``transform`` takes n numbers and gives float32 of shape (n, (primes + 1) × digits); for a table of
+    numbers, it sets the vectors of each row side by side.
+
+    Parameters
+    ----------
+    fraction_digits
+        How many of a prime's digits stand after the point: one count for all primes, or a dict by prime.
+        By default ``fit`` takes the fewest that its values need. A value that needs more is refused.
+
+    Attributes
+    ----------
+    fraction_digits_
+        The count in use for each prime.
+    """
+
+    def __init__(
+        self,
+        primes: Sequence[int] = (2, 3, 5, 7),
+        digits: int = 5,
+        *,
+        fraction_digits: int | Mapping[int, int] | None = None,
+    ) -> None:
+        self.primes = primes
+        self.digits = digits
+        self.fraction_digits = fraction_digits
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fix the place of the point for each prime. Nothing else is learned."""
+        primes, values = check_code(self.primes, self.digits), self._numbers(X)
+        denominators = {value.denominator for value in values.flat} if values.dtype == object else {1}
+        needed = {prime: max(multiplicity(prime, each) for each in denominators) for prime in primes}
+        self.fraction_digits_ = needed if self.fraction_digits is None else shifts_for(primes, self.fraction_digits)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The vectors of integers, fractions, or anything else that :func:`to_fraction` reads."""
+        check_is_fitted(self)
+        values = self._numbers(X)
+        flat, rows = values.ravel(), 1 + len(self.fraction_digits_)
+        if values.dtype == object and max(map(abs, flat)) > Fraction(float(np.finfo(np.float32).max)):
+            raise NumlibError("A value is beyond 3.4e38, so its real row does not fit float32. Use Adele for it.")
+        vectors = np.empty((len(flat), rows * self.digits), dtype=np.float32)
+        for start in range(0, len(flat), _BLOCK):
+            part = flat[start : start + _BLOCK]
+            block = np.zeros((rows, self.digits, len(part)), dtype=np.float32)
+            block[0, -1] = part
+            for row, (prime, shift) in enumerate(self.fraction_digits_.items(), 1):
+                left = _residues(part, prime, shift, int(self.digits))
+                for place in reversed(range(self.digits)):
+                    higher = left // prime
+                    block[row, place], left = left - higher * prime, higher
+            vectors[start : start + _BLOCK] = block.reshape(-1, len(part)).T
+        return vectors.reshape(len(values), -1)
+
+    def _numbers(self, given: Any) -> np.ndarray:
+        """int64 where that is exact, which is the fast path; else an array of fractions."""
+        most = MAX_CELLS // ((len(self.primes) + 1) * self.digits)
+        if getattr(given, "size", len(given) if hasattr(given, "__len__") else 0) > most:
+            raise NumlibError(
+                f"More than {most:,} numbers would give over {MAX_CELLS:,} entries. Encode them in parts."
+            )
+        values = np.asarray(given) if hasattr(given, "__array__") else np.array(given, dtype=object)
+        if values.ndim not in (1, 2) or not values.size:
+            raise NumlibError("Give a list of one or more numbers, or a table of them.")
+        plain = values.dtype.kind in "iu" or (values.dtype == object and set(map(type, values.flat)) == {int})
+        whole = values.dtype.kind == "f" and bool(((values == np.round(values)) & (np.abs(values) <= 2**24)).all())
+        if whole or (plain and int(values.min()) >= -(2**63) and int(values.max()) < 2**63):
+            return values.astype(np.int64, copy=False)
+        return np.array([to_fraction(value) for value in values.flat], dtype=object).reshape(values.shape)
+
+
+def _residues(values: np.ndarray, prime: int, shift: int, digits: int) -> np.ndarray:
+    """Each value's digits as one integer."""
+    modulus = prime**digits
+    if values.dtype != object and modulus < 2**63:
+        kept = max(digits - shift, 0)
+        return np.asarray(values % prime**kept * prime ** (digits - kept))
+    for value in values.tolist():
+        if (needed := multiplicity(prime, value.denominator)) > shift:
+            raise NumlibError(
+                f"{value} needs {needed} digits after the point in base {prime}, but the encoder has {shift}. "
+                f"Fit it on this value too, or raise fraction_digits for {prime}."
+            )
+    return np.array([residue(value, prime, shift, digits) for value in values.tolist()], dtype=object)

@@ -1,0 +1,110 @@
+"""From the many ways of writing a rational number to a ``Fraction``; and the settings of a p-adic code."""
+
+import numbers
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from numlib._base import NumlibError
+
+MAX_LENGTH = 2000  # decimal digits of a numerator or a denominator
+MAX_DIGITS = 1000
+MAX_PRIMES = 200
+_LARGEST = 10**MAX_LENGTH
+_FIX = "Give an integer, a Fraction, a Decimal, or text such as '7/5', '5.11' or 'three hundred and fifty'."
+
+
+def to_fraction(value: Any) -> Fraction:
+    """A number as an exact fraction. A float counts as its decimal spelling: 5.9 is 59/10.
+
+    Text may be digits (``"7/5"``, ``"5.11"``, ``"1e-3"``) or English words (``"minus five point one one"``).
+    """
+    if isinstance(value, bool | np.bool_):
+        raise NumlibError(f"{value} is a truth value, not a number. {_FIX}")
+    result: Fraction | None
+    if isinstance(value, numbers.Rational):
+        result = Fraction(int(value.numerator), int(value.denominator))
+    elif isinstance(value, str | float | np.floating | Decimal) or getattr(value, "is_Float", False):
+        result = _parse(str(value))
+    elif getattr(value, "is_real", False):
+        raise NumlibError(
+            f"{value} is not known to be rational, and has no p-adic digits of its own. "
+            "Choose a fraction near it with `approximate`."
+        )
+    elif isinstance(value, complex) or getattr(value, "is_complex", False):
+        raise NumlibError(f"{value} is complex. Use ComplexAdele(real, imaginary).")
+    else:
+        result = _parse(str(value)) if getattr(value, "is_number", False) else None  # sympy's nan and oo
+    if result is None:
+        raise NumlibError(f"{value!r:.60} is not a rational number. {_FIX}")
+    if max(abs(result.numerator), result.denominator) >= _LARGEST:
+        raise _too_long()
+    return result
+
+
+def _too_long() -> NumlibError:
+    return NumlibError(f"A number has more than {MAX_LENGTH:,} digits, which is the limit.")
+
+
+def _parse(text: str) -> Fraction | None:
+    text = text.strip().casefold().replace("−", "-")
+    if re.fullmatch(r"[-+]?(s?nan|inf|infinity|z?oo)", text):
+        raise NumlibError(f"{'NaN' if 'nan' in text else 'Infinity'} is not a rational number. Leave it out.")
+    if len(text) > 2 * MAX_LENGTH + 2 or re.search(r"e[-+]?[0_]*[1-9][0-9_]{4}", text):
+        raise _too_long()
+    if not re.search(r"[0-9]", text):
+        from text_to_num import alpha2digit
+
+        words = re.sub(r"\ba (?=hundred|thousand|million|billion)", "one ", text)
+        text = re.sub(r"^(minus|negative) ", "-", alpha2digit(words, "en", threshold=0))
+    try:
+        return Fraction(re.sub(r"\s*/\s*", "/", text))
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
+def approximate(value: Any, max_denominator: int) -> Fraction:
+    """The fraction nearest to a real number, such as ``sympy.pi``, among those with at most this denominator.
+
+    Closer fractions have ever better real parts but unrelated p-adic digits, so always state the bound.
+    """
+    import sympy
+
+    if not 1 <= max_denominator < _LARGEST:
+        raise NumlibError(f"max_denominator must be a positive integer of at most {MAX_LENGTH:,} digits.")
+    if isinstance(value, sympy.Expr) and value.is_real and value.is_number:
+        whole = len(str(abs(int(value))))
+        value = sympy.Rational(value.evalf(min(whole + 2 * len(str(max_denominator)) + 30, MAX_LENGTH - 100)))
+    return to_fraction(value).limit_denominator(max_denominator)
+
+
+def check_code(primes: Sequence[int], digits: int) -> tuple[int, ...]:
+    """The primes as plain integers, once they and the digit count are known to be usable."""
+    import sympy
+
+    if not isinstance(digits, numbers.Integral) or not 1 <= digits <= MAX_DIGITS:
+        raise NumlibError(f"digits must be an integer from 1 to {MAX_DIGITS:,}, not {digits!r}.")
+    if not hasattr(primes, "__len__") or len(primes) > MAX_PRIMES or len(set(primes)) < len(primes):
+        raise NumlibError(f"primes must be a list of at most {MAX_PRIMES} different primes, such as (2, 3, 5, 7).")
+    for prime in primes:
+        if not isinstance(prime, numbers.Integral) or prime >= 2**24 or not sympy.isprime(int(prime)):
+            raise NumlibError(f"{prime!r} is not a prime below 2^24. Use primes such as 2, 3, 5 and 7.")
+    return tuple(map(int, primes))
+
+
+def multiplicity(prime: int, number: int) -> int:
+    """How often a prime divides a non-zero integer."""
+    count = 0
+    while number % prime == 0:
+        number, count = number // prime, count + 1
+    return count
+
+
+def residue(value: Fraction, prime: int, shift: int, digits: int) -> int:
+    """The last ``digits`` p-adic digits of value × p^shift, as one integer."""
+    scaled, modulus = value * prime**shift, prime**digits
+    return int(scaled.numerator * pow(scaled.denominator, -1, modulus) % modulus)
