@@ -1,0 +1,5 @@
+import sys
+
+from numlib.cli import main
+
+sys.exit(main())

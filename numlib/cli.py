@@ -1,0 +1,104 @@
+"""The ``numlib`` command. Each subcommand imports what it needs, so that ``--help`` is instant."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from numlib._base import NumlibError
+from numlib._version import __version__
+
+__all__ = ["main"]
+
+_MODEL = "a hub id, a checkpoint folder, or (except for arithmetic) a .safetensors, .npz or .csv file of vectors"
+_PARAMETERS = ("model", "revision", "size", "device", "dtype", "template", "seed")
+
+
+def _probe(args: argparse.Namespace) -> None:
+    from numlib.embeddings import load_embeddings
+    from numlib.runs._report import as_text, probe_report
+
+    report = probe_report(load_embeddings(args.model, args.revision, args.prefix, args.side), args.slow, args.seed or 0)
+    print(json.dumps(report, indent=2) if args.json else as_text(report))
+
+
+def _given(args: argparse.Namespace) -> dict[str, object]:
+    return {name: getattr(args, name) for name in _PARAMETERS if getattr(args, name, None) is not None}
+
+
+def _run(args: argparse.Namespace) -> None:
+    from numlib.runs._book import run_book
+
+    print(run_book(args.chapters, args.out.expanduser(), _given(args)))
+
+
+def _measure(args: argparse.Namespace) -> None:
+    from numlib.runs._measure import measure
+
+    print(measure(args.studies, args.out.expanduser(), _given(args), dict(args.sample)))
+
+
+def _seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**32):
+        raise argparse.ArgumentTypeError(f"give an integer from 0 to {2**32 - 1}, not {text!r}")
+    return int(text)
+
+
+def _sample(text: str) -> tuple[str, int]:
+    task, _, count = text.partition("=")
+    if task not in ("add", "sub", "mul") or not (count.isdecimal() and int(count) >= 100):
+        raise argparse.ArgumentTypeError(f"give add, sub or mul and at least 100 pairs, as in sub=50000, not {text!r}")
+    return task, int(count)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("numlib", description="How language models represent numbers.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"numlib {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: object, summary: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        each.set_defaults(action=action)
+        each.add_argument("--revision", help="a branch, tag or commit of a hub model")
+        each.add_argument("--seed", type=_seed, help="for folds and samples (default: 0)")
+        return each
+
+    probe = command("probe", _probe, "measure how exactly numbers can be read from a model's embeddings")
+    probe.add_argument("model", metavar="MODEL", help=_MODEL)
+    probe.add_argument("--slow", action="store_true", help="add the binary and sinusoidal probes (minutes)")
+    probe.add_argument("--json", action="store_true", help="print JSON")
+    probe.add_argument("--prefix", default="", help="text before the digits: ' ' for tokens with a leading space")
+    probe.add_argument("--side", default="input", choices=("input", "output"), help="the embeddings, or the head")
+
+    run = command("run", _run, "execute the book on a model, and render it as OUT/html/index.html")
+    run.add_argument("chapters", nargs="*", metavar="CHAPTER", help="default: all")
+
+    measure = command("measure", _measure, "run the long studies behind the book's stored tables; resumes")
+    measure.add_argument("studies", nargs="+", metavar="STUDY", help="probes, arithmetic or intervention")
+    measure.add_argument(
+        "--sample", type=_sample, action="append", default=[], metavar="TASK=N", help="N seeded pairs of a task's grid"
+    )
+
+    for each, out in ((run, "numlib-book"), (measure, "numlib-results")):
+        each.add_argument("--model", help=f"{_MODEL} (default: ibm-granite/granite-4.0-350m)")
+        each.add_argument("--out", type=Path, default=Path(out), help=f"the output folder (default: {out})")
+        each.add_argument("--size", choices=("quick", "full"), help="a laptop's scale (default), or the paper's")
+        each.add_argument("--template", help="a prompt for addition, with the fields {a} and {b}")
+        each.add_argument("--device", help="auto (default), cpu, mps, cuda or cuda:N")
+        each.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), help="the model's type")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command; returns the exit status."""
+    args = _parser().parse_args(argv)
+    try:
+        args.action(args)
+    except (NumlibError, OSError) as error:
+        print(f"numlib: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("numlib: interrupted. The same command resumes.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,31 @@
+"""A chapter's choice between a long stored run and a short live one."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from numlib.runs._page import literal
+from numlib.storage import stored, stored_models
+
+if TYPE_CHECKING:
+    from numlib.embeddings import NumberEmbeddings
+    from numlib.models import LanguageModel
+
+
+def stored_for(
+    name: str, model: "LanguageModel | NumberEmbeddings", size: str = "quick", template: str | None = None
+) -> pd.DataFrame | None:
+    """The book's stored table for this very model and revision, or None if it has to be measured.
+
+    At full size, or with a template of the user's own, it always has to be.
+    """
+    if size == "full" or template is not None or model.source not in stored_models(name):
+        return None
+    table = stored(name, model.source)
+    return table if table.attrs["revision"] == model.revision else None
+
+
+def origin(table: pd.DataFrame) -> str:
+    """Markdown that says where a table comes from, such as "a stored run of `model` in bfloat16"."""
+    run = "a stored run" if "study" in table.attrs else "this run"
+    return f"{run} of {literal(table.attrs['model'])} in {table.attrs['dtype']}"

@@ -1,0 +1,82 @@
+"""``numlib measure``: the long studies behind the book's stored tables, in steps that survive a kill."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from numlib._base import NumlibError
+from numlib._version import __version__
+from numlib.embeddings import NumberEmbeddings, load_embeddings
+from numlib.runs._parameters import DEFAULT_MODEL, check_parameters
+from numlib.storage._files import cache_root, content_digest, digest
+from numlib.storage._results import folder_name, kept, save_result
+
+if TYPE_CHECKING:
+    from numlib.models import LanguageModel
+
+STUDIES = {"probes": "probing", "arithmetic": "arithmetic", "intervention": "intervention"}  # and their modules
+Tables = Iterator[tuple[str, pd.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The model that a study measures, and the settings of the run."""
+
+    model: str = DEFAULT_MODEL
+    revision: str | None = None
+    size: str = "quick"
+    device: str = "auto"
+    dtype: str = "auto"
+    template: str | None = None
+    seed: int = 0
+    samples: Mapping[str, int] = field(default_factory=dict)  # pairs by task, in place of the size's own
+
+    @cached_property
+    def embeddings(self) -> NumberEmbeddings:
+        return load_embeddings(self.model, self.revision)
+
+    @cached_property
+    def live(self) -> "LanguageModel":
+        from numlib.models import load_model
+
+        return load_model(self.model, self.revision, self.device, self.dtype)
+
+    @cached_property
+    def _identity(self) -> str:
+        rows = content_digest(self.embeddings.values, self.embeddings.vectors)
+        return digest(__version__, self.model, self.embeddings.revision, rows, self.seed)
+
+    @cached_property
+    def _live_identity(self) -> str:
+        return digest(self.live._fingerprint())
+
+    def step(self, compute: Callable[[], pd.DataFrame], *key: Any, live: bool = False) -> pd.DataFrame:
+        """Compute a table once. ``key`` holds its settings; ``live`` says that it depends on the whole model."""
+        print(f"{self.model}: {' '.join(map(str, key))}", file=sys.stderr)
+        name = digest(self._identity, self._live_identity if live else None, key)
+        return kept(cache_root() / "measure" / f"{name}.parquet", compute)
+
+
+def measure(studies: Sequence[str], out: Path, parameters: Mapping[str, Any], samples: Mapping[str, int]) -> Path:
+    """Run studies on a model, and write their tables to its folder under ``out``, which is returned."""
+    if unknown := [name for name in studies if name not in STUDIES]:
+        raise NumlibError(f"There is no study {unknown[0]!r}. Choose from {', '.join(STUDIES)}.")
+    check_parameters(parameters)
+    subject = Subject(**parameters, samples=samples)
+    about = {
+        "model": subject.model,
+        "revision": subject.embeddings.revision,
+        "size": subject.size,
+        "seed": subject.seed,
+    }
+    folder = out / folder_name(subject.model)
+    for study in studies:
+        for name, table in importlib.import_module(f"numlib.runs._studies.{STUDIES[study]}").run(subject):
+            save_result(table, folder / f"{name}.parquet", study=study, **about)
+    return folder
