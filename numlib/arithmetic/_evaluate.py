@@ -54,7 +54,7 @@ def evaluate(
     template
         A prompt with the fields ``{a}`` and ``{b}``; by default the task's first in :data:`TEMPLATES`.
     chat
-        Send the prompt as a user's turn, and take the last number of the finished reply.
+        Send the prompt as a user's turn, and take the last result that the finished reply states.
     max_new_tokens
         By default, a model with one token for each of 0..999 answers in one number token, as in the paper;
         any other writes until its number ends; a chat reply gets 256 tokens. With a limit, every model

@@ -14,6 +14,12 @@ from numlib.models._generation import end_tokens, generate
 _NUMBER = r"-?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?"
 # A reply that more tokens could still make a number, or a longer one.
 _OPEN = re.compile(r"\s*-?(?:[0-9]+|[0-9]{1,3}(?:,[0-9]{3})*,[0-9]{0,3}|[0-9]+\.0*)?")
+_ANY = re.compile(rf"(?<![0-9])({_NUMBER})")
+# A number that is given as a result, and does not itself open a calculation.
+_STATED = re.compile(
+    rf"(?:=|\b(?:is|equals|equal to|answer):?|\\boxed)[\s*${{]*((?>{_NUMBER}))(?! ?(?:[-+×/]|\* ?[0-9]|plus|minus|times))",
+    re.IGNORECASE,
+)
 _THOUGHT = re.compile(r"<think>(?!.*</think>)", re.DOTALL)
 
 
@@ -81,12 +87,12 @@ def complete(
 
 
 def read_chat(prompt: str, pieces: list[str], chances: list[float], ended: bool) -> Reply:
-    """The last number of a finished reply, after any thinking. A reply that was cut off has no answer."""
+    """After any thinking, the last number stated as a result, or else the last. A cut-off reply has no answer."""
     text = pieces[-1] if pieces else ""
     if not ended or _THOUGHT.search(prompt[prompt.rstrip().rfind("\n") + 1 :] + text):
         return Reply(text, None, math.nan, numeric=False, truncated=True)
     after_thinking = len("".join(text.rpartition("</think>")[:2]))
-    numbers = list(re.compile(rf"(?<![0-9])({_NUMBER})").finditer(text, after_thinking))
+    numbers = list(_STATED.finditer(text, after_thinking)) or list(_ANY.finditer(text, after_thinking))
     return _reply(text, numbers[-1] if numbers else None, pieces, chances)
 
 

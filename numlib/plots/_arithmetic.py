@@ -16,8 +16,8 @@ def error_map(table: pd.DataFrame) -> go.Figure:
     Past 10,000 errors it shows the error rate in small cells instead.
     """
     figure = themed(x="first operand, a", y="second operand, b", height=580, showlegend=True)
-    figure.update_xaxes(range=[table.a.min() - 2, table.a.max() + 2], constrain="domain")
-    figure.update_yaxes(range=[table.b.min() - 2, table.b.max() + 2], constrain="domain", scaleanchor="x")
+    figure.update_xaxes(range=[table.a.min() - 2, table.a.max() + 2])
+    figure.update_yaxes(range=[table.b.min() - 2, table.b.max() + 2])
     wrong = table[~table.correct]
     if len(wrong) > _MOST_DOTS:
         pairs, a, b = np.histogram2d(table.a, table.b, _BINS)

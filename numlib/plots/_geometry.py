@@ -42,8 +42,7 @@ def similarity(embeddings: NumberEmbeddings, first: int = 130) -> go.Figure:
         colorbar=colourbar("cosine similarity", len=0.7),
         hovertemplate="%{x} and %{y}: %{z:.2f}<extra></extra>",
     )
-    figure = themed(go.Figure(heatmap), "value", "value", height=500)
-    return figure.update_xaxes(constrain="domain").update_yaxes(scaleanchor="x", constrain="domain")
+    return themed(go.Figure(heatmap), "value", "value", height=560)
 
 
 def components(result: Components) -> go.Figure:

@@ -97,8 +97,8 @@ def test_answers_of_one_token_per_digit(smollm2):
 
 
 def test_a_chat_model_finishes_its_turn(smollm2):
-    table = evaluate(smollm2, "add", [(2, 3), (2, 2)], "What is {a} plus {b}?", chat=True)
-    assert table.answer.tolist() == [5, 4], table.reply.tolist()
+    table = evaluate(smollm2, "add", [(2, 3), (4, 4)], "Calculate {a} + {b}. Give only the result.", chat=True)
+    assert table.answer.tolist() == [5, 8] and table.reply[0] == "2 + 3 = 5"
     assert table.probability.between(0, 1).all()
     assert (
         evaluate(smollm2, "add", [(2, 3)], "What is {a} + {b}?", chat=True, max_new_tokens=2).outcome[0] == "truncated"

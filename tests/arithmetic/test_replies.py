@@ -24,6 +24,8 @@ def chat(prompt, reply, ended=True):
         ("assistant\n<think>\n\n</think>\n", "15", 15),
         ("Use <think> tags.\nassistant\n", "15", 15),
         ("", "2 + 3 = **5**.", 5),
+        ("", "2 + 3 = 5. So 2 + 3 is a simple sum, that is 2 + 3.", 5),
+        ("", "The answer is \\boxed{15}, in 2 steps", 15),
         ("", "It is 1,234.", 1234),
         ("", "3 - 10 = -7", -7),
         ("", "10-7", 7),
