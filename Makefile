@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 READY := $(if $(filter .venv,$(VENV)),.venv/.installed)
 
 NBVAL := $(BIN)/python -m pytest --nbval --nbval-current-env
-PART_ONE := book/embeddings.ipynb book/fourier.ipynb book/probes.ipynb
+QUICK_CHAPTERS := book/embeddings.ipynb book/fourier.ipynb book/probes.ipynb book/adeles.ipynb
 
 .PHONY: setup book lab test test-all lint bench lock
 
@@ -25,7 +25,7 @@ lab: $(READY)
 	$(BIN)/jupyter lab book $(LAB_FLAGS)
 
 test: $(READY)
-	$(NBVAL) -m "not slow" tests $(PART_ONE)
+	$(NBVAL) -m "not slow" tests $(QUICK_CHAPTERS)
 
 test-all: $(READY)
 	$(NBVAL) tests book/*.ipynb

@@ -52,7 +52,7 @@ def attribute_heads(model: LanguageModel, task: str, pairs: Any, template: str |
 
 
 def attribute_tokens(
-    model: LanguageModel, task: str, pair: tuple[int, int], template: str | None = None, *, steps: int = 64
+    model: LanguageModel, task: str, pair: tuple[int, int], template: str | None = None, *, steps: int = 256
 ) -> Attribution:
     """Integrated gradients of the same lead, from a baseline in which each number token is the average one.
 

@@ -17,7 +17,8 @@ _OPEN = re.compile(r"\s*-?(?:[0-9]+|[0-9]{1,3}(?:,[0-9]{3})*,[0-9]{0,3}|[0-9]+\.
 _ANY = re.compile(rf"(?<![0-9])({_NUMBER})")
 # A number that is given as a result, and does not itself open a calculation.
 _STATED = re.compile(
-    rf"(?:=|\b(?:is|equals|equal to|answer):?|\\boxed)[\s*${{]*((?>{_NUMBER}))(?! ?(?:[-+×/]|\* ?[0-9]|plus|minus|times))",
+    rf"(?:=|\b(?:is|equals|equal to|answer):?|\\boxed)[\s*${{]*((?>{_NUMBER}))"
+    r"(?! ?(?:[-+×/]|\* ?[0-9]|plus|minus|times))",
     re.IGNORECASE,
 )
 _THOUGHT = re.compile(r"<think>(?!.*</think>)", re.DOTALL)

@@ -40,8 +40,8 @@ def smooth_embeddings(
 ) -> NumberEmbeddings:
     """Move every row toward the part of it that follows the waves of the whole table.
 
-    The defaults were chosen on granite's development pairs. Measure the effect on your own model with
-    :func:`compare_edits` before relying on it.
+    The defaults were chosen on granite's development pairs of addition. There they help sums and differences, but
+    harm products. Measure the effect on your own model and task with :func:`compare_edits` before relying on it.
 
     Parameters
     ----------

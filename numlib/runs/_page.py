@@ -34,7 +34,9 @@ def show(table: pd.DataFrame, formats: Mapping[str, str] | None = None) -> None:
     spec = ""
     for name, column in table.items():
         if name == "low":
-            cells["95% interval"] = [f"{a:{spec}} to {b:{spec}}" for a, b in zip(column, table.high, strict=True)]
+            cells["95% interval"] = [
+                "–" if pd.isna(a) else f"{a:{spec}} to {b:{spec}}" for a, b in zip(column, table.high, strict=True)
+            ]
         elif name != "high":
             spec = formats.get(str(name), ".3g" if column.dtype.kind == "f" else "")
             cells[str(name).replace("_", " ")] = ["–" if pd.isna(cell) else format(cell, spec) for cell in column]

@@ -1,0 +1,30 @@
+title: How language models represent numbers
+author: The numlib authors
+copyright: "2026"
+
+execute:
+  execute_notebooks: "off"  # papermill has run them
+
+parse:
+  myst_enable_extensions: [colon_fence, deflist, dollarmath]
+
+sphinx:
+  recursive_update: true
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, numlib.runs._sphinx]
+  config:
+    include_patterns: [book, book/*.ipynb, book/reference, book/reference/*.md]
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_js_files: [figures.js]
+    html_theme_options:
+      navbar_persistent: []  # the sidebar has a search box already
+      use_download_button: true
+    mathjax_path: tex-svg-full.js
+    myst_heading_anchors: 2
+    nb_merge_streams: true
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    autodoc_preserve_defaults: true
+    napoleon_use_ivar: true
+    napoleon_use_rtype: false
+    add_module_names: false

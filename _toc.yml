@@ -1,0 +1,25 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: "I. Reading numbers"
+    chapters:
+      - file: book/embeddings
+      - file: book/fourier
+      - file: book/probes
+  - caption: "II. Using them"
+    chapters:
+      - file: book/arithmetic
+      - file: book/attribution
+      - file: book/intervention
+  - caption: "III. Designing them"
+    chapters:
+      - file: book/adeles
+  - caption: Manual
+    chapters:
+      - file: book/reference/running
+      - file: book/reference/inputs
+      - file: book/reference/datasets
+      - file: book/reference/methods
+      - file: book/reference/performance
+      - file: book/reference/api
+      - file: book/reference/developing

@@ -1,0 +1,268 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Adeles: a number from every side
+#
+# So far the vectors were learned. But we know what numbers are, so why not write the
+# vectors down? Bae and Lee propose *adelic operation-preserved embeddings* (AOE), taken
+# straight from number theory. **What is in such a vector, and in what sense does it
+# preserve addition and multiplication?** You need no number theory beyond remainders.
+
+# %% tags=["parameters"]
+model = "ibm-granite/granite-4.0-350m"  # used in the last section only
+revision = None
+seed = 0
+
+# %%
+from fractions import Fraction
+
+import pandas as pd
+import sympy
+import torch
+
+from numlib import load_embeddings, plots
+from numlib.aoe import (
+    Adele,
+    AdelicEmbedding,
+    AdelicEncoder,
+    ComplexAdele,
+    approximate,
+    explain_embeddings,
+)
+from numlib.runs import begin, literal, say, show
+
+begin(model=model, revision=revision, seed=seed)
+
+# %% [markdown]
+# ## Digits that run to the left
+#
+# To find the last digit of $a + b$ or of $a \times b$, you need only the last digits of
+# $a$ and $b$. The same goes for the last two digits, or the last five, and in any base.
+# Carries only ever move left. So *the end of a number is a small world of its own*.
+#
+# Take a counter with five wheels in base 7, and turn it back one step from zero. It shows
+# 66666. In that world, 66666 *is* $-1$: add one, and the carry runs off the left edge.
+# Fractions live there too. One fifth is whatever gives 1 when multiplied by 5, and we can
+# find such a number one digit at a time, from the right.
+
+
+# %%
+def last_digits(number, base, count):
+    digits = []
+    for _ in range(count):
+        # Take the digit that leaves a multiple of the base, and shift right.
+        digit = next(d for d in range(base) if (number - d).numerator % base == 0)
+        number = (number - digit) / base
+        digits.insert(0, digit)
+    return digits
+
+
+for number in (Fraction(-1), Fraction(1, 5), Fraction(7, 5)):
+    print(f"{number!s:>3} in base 7 ends in", *last_digits(number, 7, 9))
+
+# %% [markdown]
+# The digits never stop, but they repeat, as the decimals of a fraction do. An endless
+# expansion like this, in a prime base $p$, is a *$p$-adic number*. The base has to be prime
+# so that we can divide by every digit but zero. In base 10, no digit times 5 ends in 1.
+#
+# ## A different idea of closeness
+#
+# How can $6 + 6 \cdot 7 + 6 \cdot 7^2 + \dots$ add up to $-1$? Its first $k$ terms differ
+# from $-1$ by exactly this much:
+
+# %%
+j, k = sympy.symbols("j k", integer=True, positive=True)
+partial = sympy.Sum(6 * 7**j, (j, 0, k - 1))
+sympy.Eq(partial + 1, sympy.simplify(partial.doit() + 1))
+
+# %% [markdown]
+# Ordinarily that is huge. But call two numbers *close* when they share many last digits,
+# which is when a high power of $p$ divides their difference. Then $7^k$ is tiny, and the sum
+# converges. Here are the integers, placed by that closeness.
+
+# %%
+plots.padic_clusters(primes=(2, 3, 5, 7))
+
+# %% [markdown]
+# The last digit chooses one of $p$ big clusters, the digit before it a cluster inside that
+# one, and so on. Colour is ordinary size, and every cluster holds all colours: $p$-adic
+# closeness knows nothing about size. Move the slider, and each prime sorts the same integers
+# in a way of its own.
+#
+# ## All the views at once
+#
+# An *adele* lists a number's ordinary, real value together with its expansion for every
+# prime. AOE keeps a few primes and the last few digits. This is the example on Bae and Lee's
+# poster:
+
+# %%
+x = Adele(Fraction(7, 5), primes=(2, 3, 5, 7), digits=5)
+x
+
+# %% [markdown]
+# The prime 5 divides the denominator, so that expansion needs a digit after the point:
+# $7/5 = 1 + 2 \cdot 5^{-1}$.
+#
+# Adeles add and multiply row by row. The poster opens with a language model that solves
+# $5.9 = x + 5.11$ as $x = -0.21$. We subtract the expansions:
+
+# %%
+solution = Adele("5.9") - Adele("5.11")
+solution
+
+# %% [markdown]
+# Those digits were computed without the real part, and they alone determine the answer. The
+# Chinese remainder theorem joins the four rows into one remainder, and Euclid's algorithm
+# finds the only small fraction that has it.
+
+# %%
+print("from the digits alone:", solution.reconstruct())
+print(f"guaranteed for numerators and denominators up to {solution.bound:,}")
+
+# %% [markdown]
+# ## The small print
+#
+# "Preserved" needs two warnings. First, the rows add *with carries*. They do not add as
+# plain vectors, which is the only adding that a linear layer can do.
+
+# %%
+one, two = Adele(1).expansion(2), Adele(2).expansion(2)
+print("as vectors, 1 + 1 gives", tuple(digit + digit for digit in one))
+print("but the row of 2 is    ", two)
+
+# %% [markdown]
+# Second, five digits are not always enough. A digit after the point takes the place of one
+# on the left, and if the fractions then cancel, that digit is gone. `Adele` keeps track,
+# and marks what it no longer knows.
+
+# %%
+Adele("1/5") + Adele("4/5")
+
+# %% [markdown]
+# ## From adeles to vectors
+#
+# AOE's vector is these rows, laid end to end. The first row is zeros with the real value
+# last, so that all rows have one length.
+
+# %%
+encoder = AdelicEncoder(primes=(2, 3, 5, 7), digits=5)
+print(encoder.fit_transform(["7/5"]).reshape(5, 5))
+
+# %%
+numbers = range(-20, 101)
+plots.adelic_rows(encoder.fit_transform(numbers), numbers, encoder.primes)
+
+# %% [markdown]
+# Each column is one integer, without its real row. Within each prime's band, the bottom line
+# is the last digit, which repeats every $p$ numbers, and the line above it repeats every
+# $p^2$. These are clocks again, like those of [Part I](fourier.ipynb), but with sawtooth
+# hands, and with periods that are powers of primes. Just left of zero the high digits are all
+# $p - 1$, like our counter's.
+#
+# In a network the code takes the place of `nn.Embedding`. It has nothing to train, and no
+# table that a new number could fall outside of.
+
+# %%
+embed = AdelicEmbedding(primes=(2, 3, 5, 7), digits=5, embedding_dim=32)
+tokens = torch.tensor([[3, -4, 1_000_003]])
+print(tuple(embed(tokens).shape), "with", len(list(embed.parameters())), "parameters")
+
+# %% [markdown]
+# ## Beyond fractions
+#
+# The poster leaves three kinds of number open. Words only need reading, and a complex number
+# with rational parts is a pair of adeles.
+
+# %%
+print(Adele("three hundred and fifty") == Adele(350))
+ComplexAdele("1/2", 3) * ComplexAdele("1/2", -3)
+
+# %% [markdown]
+# Irrational numbers are a real obstacle. We can replace $\pi$ by the nearest fraction whose
+# denominator is below some bound. Watch the rows as the bound grows.
+
+# %%
+rows = []
+for bound in (10, 10**3, 10**5, 10**7, 10**9):
+    near = Adele(approximate(sympy.pi, bound))
+    ends = {f"base {p}": "".join(map(str, near.expansion(p))) for p in (3, 5)}
+    error = float(abs(sympy.pi - near.real).evalf(30))
+    rows.append({"fraction": str(near.real), "real_error": error, **ends})
+show(pd.DataFrame(rows), {"real_error": ".0e"})
+
+# %% [markdown]
+# The real row converges, and the others jump about. More digits would not help. Fractions
+# can be as close as we like in the real sense while ending in any $p$-adic digits that we
+# choose, so nearness to $\pi$ says nothing about them. An irrational number's AOE vector
+# describes the *approximation*, which must therefore be stated.
+#
+# ## Do language models find this code?
+#
+# A model's embeddings are made of clocks, and so is AOE. Are they the same clocks? We fit a
+# linear map from AOE to the embeddings, and see how much it predicts for held-out values.
+# Two codes of the same width stand beside it. *FoNE*
+# ([Zhou et al., 2025](https://arxiv.org/abs/2502.09741)) has a circle for each power of
+# ten. *Fourier* has the frequencies that are strongest in the training rows, so it alone is
+# tailored to the model.
+
+# %%
+emb = load_embeddings(model, revision)
+bridge = explain_embeddings(emb, primes=(2, 3, 5, 7), digits=5, seed=seed)
+plots.explained(bridge)
+
+# %% tags=["remove-input"]
+show(bridge, {"explained": ".1%"})
+aoe, fone, fourier, control = bridge.itertuples()
+
+
+def against(other):
+    if aoe.low > other.high or aoe.high < other.low:
+        return "more than" if aoe.explained > other.explained else "less than"
+    return "about as much as"
+
+
+say(
+    f"AOE predicts **{aoe.explained:.0%}** of the variance of {len(emb)} held-out",
+    f"embeddings of {literal(emb.source)}. That is {against(control)} the shuffled",
+    f"control, {against(fone)} FoNE ({fone.explained:.0%}), and {against(fourier)} the",
+    f"tailored Fourier code ({fourier.explained:.0%}).",
+)
+
+# %% [markdown]
+# Equal width is not equal capacity. Over so few values, FoNE's long periods are all nearly
+# the same straight line, and AOE's real row is mostly zeros; the table counts the columns
+# that really differ. And since $10 = 2 \times 5$, any code with the primes 2 and 5 shares
+# some clocks with decimal notation, so an overlap does not show that a model thinks
+# $p$-adically.
+#
+# ## Summary
+#
+# - The last digits of a number, in a prime base, form a world that is closed under $+$, $-$
+#   and $\times$, and that holds negative numbers and fractions.
+# - An adele is the real value with those digits for each prime. Enough digits fix the number.
+# - AOE preserves arithmetic *with carries* and to a finite precision. A network still has to
+#   learn the carries.
+#
+# Whether the code helps a network is a question for experiment. The poster's
+# [thirteen datasets](reference/datasets.md) come with numlib.
+#
+# ## Exercises
+#
+# 1. Work out the last four digits of $1/3$ in base 2 by hand. Check by multiplying by 3.
+# 2. Find the smallest positive integer that `reconstruct` fails to give back from the primes
+#    2 and 3 with three digits. Compare it with `bound`.
+# 3. Run `explain_embeddings` with the primes (2, 5), and then with (3, 7). Which pair carries
+#    the overlap, and what does the [spectrum](fourier.ipynb) lead you to expect?

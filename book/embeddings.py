@@ -1,0 +1,212 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Number embeddings
+#
+# A language model never sees the number 347. It sees a *token*, an arbitrary row number
+# in a table, and looks up the vector in that row: the token's *embedding*. The table
+# starts as noise, and nothing tells the model that the row for 347 has anything to do
+# with the row for 348. **After training on text, what do the rows of numbers look like?**
+#
+# We first build a table whose structure we know, to learn what our tools show. Then we
+# point the same tools at a real model. Shaded sentences are computed from this run.
+
+# %% tags=["parameters"]
+model = "ibm-granite/granite-4.0-350m"  # a hub id, a folder, or a file of vectors
+revision = None
+seed = 0
+
+# %%
+import numpy as np
+
+from numlib import load_embeddings, plant_embeddings, plots
+from numlib.geometry import principal_components
+from numlib.runs import begin, literal, say
+
+begin(model=model, revision=revision, seed=seed)
+
+# %% [markdown]
+# ## A table whose answer we know
+#
+# Think of a clock whose hand goes round once every $T$ numbers. Its tip is at
+#
+# $$\left(\cos\frac{2\pi n}{T},\ \sin\frac{2\pi n}{T}\right),$$
+#
+# so a clock of *period* $T = 10$ shows the last digit of $n$, and one of period 100 shows
+# the last two. We *plant* those two clocks, and a straight line for size, in random
+# directions of a 64-dimensional space, and add noise. No single coordinate shows them.
+
+# %%
+planted = plant_embeddings(periods=(10, 100), noise=0.05, trend=2.0, seed=seed)
+planted
+
+# %% [markdown]
+# *Principal component analysis* (PCA) finds the directions in which the vectors vary
+# most. Each vector's position along such a direction is its *score*. PCA is never told
+# which vector belongs to which number; we use the values only to order the plot.
+
+# %%
+plots.components(principal_components(planted, n=6))
+
+# %% [markdown]
+# The first component is the line. The next four are the clocks' sines and cosines, mixed
+# with one another, because the four vary equally and PCA has no reason to separate them.
+# (A wave of period 10 splits a curve into strands at this scale; drag to zoom in.)
+# The sixth is noise, since we planted five directions. Remember the mixing: **a component
+# is not a feature**, and one panel can hold several waves.
+#
+# ## Which numbers have a row?
+#
+# A *tokenizer* cuts text into tokens, and it decides which numbers get a row of their
+# own. Some keep every number up to 999 whole, some keep the common ones, and some spell
+# out each digit. `load_embeddings` reads the rows of the numbers that are exactly one
+# token, and no other part of the model.
+
+# %%
+emb = load_embeddings(model, revision)
+plots.coverage(emb)
+
+# %% tags=["remove-input"]
+name = literal(emb.source)
+say(
+    f"{name} has a vector of {emb.vectors.shape[1]} dimensions for each of",
+    f"**{len(emb)} values** from {emb.values[0]} to {emb.values[-1]}.",
+    f"Another {len(emb.left_out)}, the first being {emb.left_out[0]}, are split into"
+    " several tokens and are left out."
+    if emb.left_out
+    else "None is left out.",
+    "The model is *tied*: it uses these same rows to score its output."
+    if emb.tied
+    else "",
+)
+
+# %% [markdown]
+# ## Who is similar to whom?
+#
+# The simplest question is which vectors point the same way. Each cell below is the cosine
+# between two numbers' vectors, after subtracting the mean of all of them.
+
+# %%
+plots.similarity(emb)
+
+# %% [markdown]
+# A bright band along the diagonal means that neighbouring values are alike. Lines
+# parallel to it mean that numbers a fixed distance apart are alike, as a clock would
+# have it. Blocks are families, such as the numbers of one digit or of two.
+#
+# Eyes find patterns in anything, so we count, and we count again on a *control*: the same
+# vectors, dealt to the values at random. Whatever survives that shuffle says nothing
+# about numbers.
+
+
+# %%
+def near_in_value(table):
+    """For each number: is its most similar vector that of a value within 10 of it?"""
+    rows = table.vectors - table.vectors.mean(axis=0, dtype=float)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    cosines = rows @ rows.T
+    np.fill_diagonal(cosines, -1)
+    return abs(table.values[cosines.argmax(axis=1)] - table.values) <= 10
+
+
+real, shuffled = near_in_value(emb), near_in_value(emb.shuffled(seed))
+
+# %% tags=["remove-input"]
+from scipy.stats import binomtest
+
+
+def share(hits):
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return f"{hits.mean():.1%} (95% interval {low:.1%} to {high:.1%})"
+
+
+say(
+    f"For **{share(real)}** of the {len(emb)} numbers, the most similar vector belongs",
+    f"to a value within 10. After shuffling, that holds for {share(shuffled)}.",
+)
+
+# %% [markdown]
+# ## The main directions
+#
+# Here are the model's first 16 principal components over value. This is Figure 3 of
+# [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966), drawn for our model. Each
+# heading gives the component's share of the variance.
+
+# %%
+components = principal_components(emb, n=16)
+plots.components(components)
+
+# %% [markdown]
+# Look for three kinds of panel. Smooth curves and steps track a number's size or length.
+# Regular waves are slow clocks. Strands and wide bands are fast clocks, too fast to
+# resolve here. Now the control, whose vectors, and so whose shares of variance, are
+# exactly the same:
+
+# %%
+plots.components(principal_components(emb.shuffled(seed), n=4))
+
+# %% [markdown]
+# Shuffling keeps a component's spread, but not its order. One number captures
+# order: the correlation of a score with the score some steps later, which a clock
+# brings back to 1 after a full turn.
+
+
+# %%
+def repeats(table, step=10):
+    """Each component's correlation between the values n and n + step."""
+    scores = principal_components(table, n=16).scores
+    earlier = scores[np.isin(table.values + step, table.values)]
+    later = scores[np.isin(table.values - step, table.values)]
+    pairs = zip(earlier.T, later.T, strict=True)
+    return np.array([np.corrcoef(a, b)[0, 1] for a, b in pairs])
+
+
+ordered, unordered = repeats(emb), repeats(emb.shuffled(seed))
+
+# %% tags=["remove-input"]
+say(
+    f"The {len(ordered)} components hold {components.explained.sum():.0%} of the",
+    f"variance. In **{(abs(ordered) > 0.5).sum()} of them** the correlation between *n*",
+    f"and *n* + 10 is stronger than ±0.5; the strongest is {abs(ordered).max():.2f}.",
+    f"After shuffling, the strongest is {abs(unordered).max():.2f}.",
+)
+
+# %% [markdown]
+# To see fast clocks we have to zoom in. Move the slider through the components. Where
+# dots of one colour line up at one height, the component depends on the last digit.
+
+# %%
+plots.component_browser(components)
+
+# %% [markdown]
+# ## Summary
+#
+# - A number has an embedding only if the tokenizer keeps it whole. Check that first.
+# - PCA shows structure without being told the values, but it mixes waves of equal
+#   strength, so we cannot read periods from its panels.
+# - A shuffled table has the same vectors and no order. It is the control for every claim
+#   in this part of the book.
+#
+# The [next chapter](fourier.ipynb) separates the waves.
+#
+# ## Exercises
+#
+# 1. Raise the planted `noise` until the clocks vanish from the first six components.
+#    Predict first: does a larger `width` make that happen sooner or later?
+# 2. GPT-2 has one token for `"42"` and another for `" 42"`. Load
+#    `openai-community/gpt2` with `prefix=" "`. Which numbers keep a row, and why those?
+# 3. Change `near_in_value` to ask whether the most similar vector has the same last
+#    digit. What should the shuffled control give?

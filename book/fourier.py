@@ -1,0 +1,214 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Waves and the helix
+#
+# The principal components of the [last chapter](embeddings.ipynb) mix several waves in
+# one panel. The Fourier transform takes them apart. **Which periods does a model use,
+# and can anything be read from them?**
+
+# %% tags=["parameters"]
+model = "ibm-granite/granite-4.0-350m"
+revision = None
+periods = [2, 5, 10, 100]  # of the helix
+seed = 0
+
+# %%
+import numpy as np
+
+from numlib import load_embeddings, plant_embeddings, plots
+from numlib.geometry import fit_helix, sparsity, spectrum
+from numlib.probes import residue_kappa
+from numlib.runs import begin, literal, say, show
+
+begin(model=model, revision=revision, periods=periods, seed=seed)
+
+# %% [markdown]
+# ## Finding planted periods
+#
+# To ask whether a column of scores $s_n$ holds a wave of *frequency* $f$, which is a wave
+# of period $T = 1/f$, we multiply the column by that wave and average:
+#
+# $$A(f) = \left|\frac{2}{N}\sum_{n=0}^{N-1} s_n\, e^{-2\pi i f n}\right|.$$
+#
+# Waves of other frequencies cancel, and what is left is the *amplitude* of this one.
+# NumPy's FFT does it for all frequencies at once. Let us plant periods 4 and 25 and
+# search just one raw coordinate for them.
+
+# %%
+planted = plant_embeddings(periods=(4, 25), noise=0.05, trend=0, seed=seed)
+column = planted.vectors[:, planted.vectors.var(axis=0).argmax()]
+
+amplitudes = 2 * abs(np.fft.rfft(column - column.mean())) / len(column)
+strongest = np.argsort(amplitudes)[-2:]
+print("periods found:", np.sort(len(column) / strongest))
+
+# %% [markdown]
+# `spectrum` does the same for up to 128 principal components, and keeps the largest
+# amplitude at each frequency. It also copes with gaps, which matters more than it may
+# seem. Tokenizers keep round numbers, so the gaps have a rhythm of their own, and filling
+# them with zeros would print periods 5 and 10 on any spectrum. Above 600 we now keep
+# only the multiples of 5, and we add a line for that false rhythm to feed on.
+
+# %%
+kept = [n for n in range(1000) if n < 600 or n % 5 == 0]
+gappy = plant_embeddings(periods=(4, 25), noise=0.05, values=kept, seed=seed)
+plots.spectrum(spectrum(gappy), spectrum(gappy.shuffled(seed)))
+
+# %% [markdown]
+# There are spikes at the two planted periods, and none at period 5 (frequency 0.2). The
+# rise at the far left is the line: anything that changes slowly with size is made of low
+# frequencies. The shuffled control spreads the same variance evenly.
+#
+# ## A model's spectrum
+#
+# This is Figure 4 of [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966), drawn
+# for our model.
+
+# %%
+emb = load_embeddings(model, revision)
+waves = spectrum(emb, components=128)
+plots.spectrum(waves, spectrum(emb.shuffled(seed)))
+
+# %% [markdown]
+# Read the spikes from the right: frequency 0.5 is period 2, odd against even; 0.2 is
+# period 5; 0.1 is period 10. Spikes at 0.3 and 0.4 need no new clock. A pattern that
+# repeats every 10 numbers but is not a pure wave is a sum of waves at 0.1, 0.2, 0.3 and
+# so on, its *harmonics*. The table names the highest peaks.
+
+# %%
+show(waves.peaks(8), {"period": ".4g", "frequency": ".3f", "magnitude": ".2g"})
+
+# %% [markdown]
+# To say how spiky a spectrum is, we take the share of its *power* (squared amplitude)
+# that lies in the strongest 5% of frequencies. Noise scores a little over 0.05, and a few
+# pure waves score 1.
+
+# %%
+spiky = sparsity(emb, shuffles=39, seed=seed)
+
+# %% tags=["remove-input"]
+say(
+    f"The {len(emb)} number vectors of {literal(emb.source)} have a sparsity of",
+    f"**{spiky.score:.2f}**. Over 39 shuffles it is {spiky.shuffled:.2f}",
+    f"(95% interval {spiky.low:.3f} to {spiky.high:.3f}).",
+    "The spectrum is sparser than that of every shuffle."
+    if spiky.score > spiky.high
+    else "That is no evidence of periodic structure.",
+)
+
+# %% [markdown]
+# ## The helix
+#
+# A line for size and a circle for a period make a helix.
+# [Kantamneni and Tegmark (2025)](https://arxiv.org/abs/2502.00873) describe a number's
+# vector $x_n$ by one line and a few circles:
+#
+# $$x_n \approx x_0 + n\,u + \sum_T \left(c_T \cos\frac{2\pi n}{T}
+#   + s_T \sin\frac{2\pi n}{T}\right).$$
+#
+# Least squares finds the directions $u$, $c_T$ and $s_T$. There is a trap here: among
+# hundreds of dimensions, even noise has some plane in which the fitted points form a
+# circle. So every point below is placed by a fit that did not see it.
+
+# %%
+helix = fit_helix(emb, periods, seed=seed)
+plots.helix(helix)
+
+# %% [markdown]
+# Drag to turn the figure, and use the slider to choose a period. Seen from above, a real
+# clock is a ring, with the colours in order around it; a short period has one column of
+# points for each remainder. Period 2 has no sine, so its points lie in a plane.
+
+# %%
+control = fit_helix(emb.shuffled(seed), periods, seed=seed)
+
+# %% tags=["remove-input"]
+say(
+    f"The line and the circles predict **{helix.explained:.1%}** of the variance of",
+    "held-out vectors (95% interval {:.1%} to {:.1%}).".format(*helix.interval),
+    f"For shuffled vectors the figure is {control.explained:.1%}",
+    "({:.1%} to {:.1%}); below zero means worse than".format(*control.interval),
+    "guessing the mean.",
+    "So the helix is there, but most of each vector is something else."
+    if control.interval[1] < helix.interval[0] and helix.explained < 0.5
+    else "",
+)
+
+# %% [markdown]
+# ## A spike is not yet a code
+#
+# [Fu et al. (2026)](https://arxiv.org/abs/2604.20817) found spikes at periods 2, 5 and 10
+# even in a plain count of how often each number occurs in text. A spike can come from
+# round numbers being common, and leave 7 and 8 indistinguishable. We can plant that too:
+# vectors of pure noise, in which only the multiples of ten are marked.
+
+# %%
+noise = plant_embeddings(periods=(), noise=0.1, trend=0, seed=seed)
+marked = noise.with_vectors(noise.vectors + 0.2 * (noise.values % 10 == 0)[:, None])
+print("highest peaks at", np.sort(spectrum(marked).peaks(5).frequency))
+
+# %% [markdown]
+# That is the very pattern of period 10 and its harmonics. The stricter test is whether a
+# linear classifier can tell $n \bmod T$ for numbers that it has not seen. We score it by
+# Cohen's $\kappa$, which is accuracy rescaled so that guessing gives 0 and perfection 1.
+
+# %%
+rounded = residue_kappa(marked.vectors, marked.values, moduli=[10], seed=seed)
+show(rounded, {"accuracy": ".0%", "kappa": ".2f"})
+
+# %% [markdown]
+# The classifier recognises the multiples of ten and guesses the other nine digits, so
+# $\kappa$ stays low beside those spikes. Now the model, with 3 and 7 among the moduli
+# as periods that decimal notation gives no help with.
+
+# %%
+residues = residue_kappa(emb.vectors, emb.values, (2, 3, 5, 7, 10, 100), seed=seed)
+plots.kappa(residues)
+
+# %% tags=["remove-input"]
+real, permuted = (residues[residues.data == data] for data in ("real", "permuted"))
+scores = [
+    f"{row.kappa:.2f} for mod {row.modulus} ({row.low:.2f} to {row.high:.2f})"
+    for row in real.itertuples()
+]
+clear = [str(modulus) for modulus in real.modulus[real.low > 0.8]]
+say(
+    f"On {len(emb)} values, with 95% intervals, κ is {'; '.join(scores)}.",
+    f"The shuffled controls stay within ±{permuted.kappa.abs().max():.2f}.",
+    f"**The remainder can be read reliably (κ > 0.8) for T = {', '.join(clear)}.**"
+    if clear
+    else "**No remainder can be read reliably (κ > 0.8).**",
+)
+
+# %% [markdown]
+# ## Summary
+#
+# - The Fourier transform names the periods that PCA mixes. Harmonics belong to their
+#   period, and gaps in the values need care.
+# - A helix has to be judged on points that it was not fitted to.
+# - A spike shows that some numbers differ in a rhythm. A held-out classifier shows that
+#   the remainder is really there.
+#
+# Remainders are pieces of a number. The [next chapter](probes.ipynb) asks for all of it.
+#
+# ## Exercises
+#
+# 1. Plant period 7. Why is its spike wider than that of period 4, and what range of
+#    `values` would make it sharp?
+# 2. Fill the gaps of `gappy` with zeros and take NumPy's FFT. Which false peaks appear?
+# 3. Add the harmonics 10/3 and 10/4 to `periods`. How much more variance does the helix
+#    predict? Compare with adding two periods chosen at random.

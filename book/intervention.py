@@ -1,0 +1,339 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Repairing the embeddings
+#
+# A number's embedding is a shared pattern of waves, plus something of its own. If that
+# remainder is what trips the model up, then removing it should help. **Can we make a model
+# better at arithmetic by editing its number rows, without showing it a single sum?**
+
+# %% tags=["parameters"]
+model = "ibm-granite/granite-4.0-350m"
+revision = None
+size = "quick"  # "full" measures everything afresh, at the paper's scale
+device = "auto"
+dtype = "float32"
+template = None  # a prompt for addition, such as "Q: {a} + {b} = "
+seed = 0
+
+# %%
+import numpy as np
+import pandas as pd
+
+from numlib import arithmetic, load_embeddings, plant_embeddings, plots
+from numlib.arithmetic import compare_edits, make_pairs, random_edit, smooth_embeddings
+from numlib.models import load_model
+from numlib.runs import begin, origin, say, show, stored_for
+from numlib.storage import published, stored, stored_models
+
+begin(
+    model=model,
+    revision=revision,
+    size=size,
+    device=device,
+    dtype=dtype,
+    template=template,
+    seed=seed,
+)
+
+# %% [markdown]
+# ## Cleaning a planted table
+#
+# Waves sit at a few frequencies, while noise spreads over all of them. So we can clean a
+# table the way one cleans a recording: transform it over value, turn down the frequencies
+# that do not stand out, and transform back.
+
+# %%
+clean = plant_embeddings(noise=0, trend=0, seed=seed).vectors
+noisy = plant_embeddings(noise=0.2, trend=0, seed=seed).vectors
+
+waves = np.fft.rfft(noisy, axis=0)
+power = (abs(waves) ** 2).mean(axis=1, keepdims=True)
+gain = (1 - np.median(power) / power).clip(0)  # near 0 for noise, near 1 for a spike
+fit = np.fft.irfft(gain * waves, axis=0)
+
+print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.3f}")
+
+# %% [markdown]
+# That is *spectral smoothing*. In a real model we cannot be sure that the remainder is
+# noise: it may be how the model knows that 404 is an error and 365 a year. So we move each
+# row only part of the way to the fit, and we measure what we break as well as what we fix.
+#
+# Every edit gets a control, which moves each row exactly as far in a random direction. And
+# there are two *modes*. A tied model uses the same rows to read numbers and to score its
+# answer, so we can edit the *input rows* alone, or the *tied head too*.
+#
+# ## The paper's repair
+#
+# [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966) edit only the rows that their
+# sinusoidal probe misses. They freeze the probe, and move each such row by gradient descent
+# until the probe reads it. Then they test on problems that involve those numbers. Their
+# **published** error rates, in per cent, for four repaired tokens:
+
+# %% tags=["remove-input"]
+show(published("intervention"), {"before": ".1f", "after": ".1f"})
+
+# %%
+lm = load_model(model, revision, device, dtype)
+emb = load_embeddings(model, revision)
+kept = stored_for("edits", lm, size, template)
+
+
+def measure(task, name, edit, n, involving=None):
+    """An edit and its random control, on `n` test pairs."""
+    pairs = make_pairs(task, split="test")
+    if involving is not None:
+        result = pairs.sum(axis=1) if task == "add" else pairs.prod(axis=1)
+        pairs = pairs[np.isin(np.c_[pairs, result], involving).any(axis=1)]
+    pairs = np.random.default_rng(seed).permutation(pairs)[:n]
+    both = {
+        name: edit,
+        f"random, as large as {name}": random_edit(emb, edit, seed=seed),
+    }
+    wording = template if task == "add" else None
+    return compare_edits(lm, task, both, pairs, wording).assign(task=task)
+
+
+# %%
+if kept is not None and kept.edit.str.contains("repair").any():
+    repairs = kept[kept.edit.str.contains("repair")]
+else:
+    n, folds = (50_000, None) if size == "full" else (300, 2)
+    repaired = arithmetic.repair_embeddings(emb, max_folds=folds, seed=seed)
+    moved = emb.values[(repaired.vectors != emb.vectors).any(axis=1)]
+    involving = moved if len(moved) else None
+    repairs = pd.concat(
+        measure(task, "the repair", repaired, n, involving) for task in ("add", "mul")
+    )
+plots.edit_effects(repairs)
+
+# %% [markdown]
+# Marks to the left of the dotted line are improvements; whiskers are 95% intervals. An edit
+# *fixes* some problems and *breaks* others; McNemar's test asks whether one count is larger
+# than the other by more than chance.
+
+
+# %% tags=["remove-input"]
+def tabulate(table):
+    short = table.assign(edit=table.edit.str.split(",").str[0])
+    columns = ["task", "edit", "mode", "pairs", "before", "fixed", "broken", "p_value"]
+    formats = {"pairs": ",", "p_value": ".1g"}
+    show(short[columns].rename(columns={"before": "errors"}), formats)
+
+
+def verdicts(table):
+    names = {"add": "sums", "sub": "differences", "mul": "products"}
+    real = table[~table.edit.str.contains("random")]
+    for task, rows in real.groupby("task", sort=False):
+        sentences = [f"On {rows.pairs.iloc[0]:,} {names[task]}:"]
+        for row in rows.itertuples():
+            sure = row.p_value < 0.05
+            effect = "no clear change"
+            effect = "**fewer errors**" if sure and row.low > 0 else effect
+            effect = "**more errors**" if sure and row.high < 0 else effect
+            sentences.append(
+                f"{row.mode}, {row.before} → {row.after} errors, {effect}."
+            )
+        say(*sentences)
+
+
+say(f"These results are from {origin(repairs)}.")
+tabulate(repairs)
+verdicts(repairs)
+
+# %% [markdown]
+# The repair makes a row please the *probe*. Nothing says that the model reads numbers the
+# same way, and the more tokens the probe misses, the more rows get pushed toward its taste.
+#
+# ## Spectral smoothing
+#
+# Smoothing edits every row a little, and uses no probe. An edit holds inside a `with` block
+# and is undone afterwards, however the block ends. Here are the sums that the model is least
+# sure of in a small sample, before and after.
+
+# %%
+smoothed = smooth_embeddings(emb)
+sample = arithmetic.evaluate(lm, "add", make_pairs("add", 300, seed=seed), template)
+doubtful = sample.nsmallest(5, "probability")
+
+with lm.using(smoothed, head=True):
+    again = arithmetic.evaluate(lm, "add", doubtful, template)
+
+view = doubtful[["a", "b", "expected", "answer", "probability"]].reset_index(drop=True)
+view = view.assign(smoothed=again.answer, its_probability=again.probability)
+show(view, {"probability": ".2f", "its_probability": ".2f"})
+
+# %% [markdown]
+# That proves nothing: we picked the doubtful cases, and almost any edit would shake some of
+# them loose. A fair test takes pairs at random, from the four fifths that played no part in
+# choosing the smoothing's settings.
+
+# %%
+if kept is not None:
+    smoothings = kept[kept.edit.str.contains("smoothing")]
+else:
+    n = 50_000 if size == "full" else 500
+    smoothings = pd.concat(
+        measure(task, "smoothing", smoothed, n) for task in ("add", "sub", "mul")
+    )
+plots.edit_effects(smoothings)
+
+# %% tags=["remove-input"]
+say(f"These results are from {origin(smoothings)}.")
+tabulate(smoothings)
+verdicts(smoothings)
+best = smoothings.query("task == 'add' and edit == 'smoothing'").iloc[-1]
+if best.before:
+    say(
+        f"In the mode *{best['mode']}*, smoothing removes **{best.removed:.0%}** of the",
+        f"addition errors (95% interval {best.low:.0%} to {best.high:.0%}).",
+    )
+
+# %% [markdown]
+# Read all three tasks, not just the best. What is noise to addition may be knowledge to
+# multiplication: that 91 is a multiple of 7 makes only a faint wave, which the filter
+# turns down with the rest. That is a guess at the mechanism, which we have not tested.
+#
+# The settings were chosen on `granite-4.0-350m`, for addition alone. These are all that were tried there, with
+# their estimated errors on its development pairs, from a stored run. Without a number of
+# frequencies, each is shrunk as in our planted example; *by margin* moves poorly readable
+# rows further; *keep norms* restores each row's length.
+
+# %% tags=["remove-input"]
+tried = stored("tuning", "ibm-granite/granite-4.0-350m")
+settings = ["strength", "frequencies", "by_margin", "keep_norms"]
+cells = tried.after.map("{:.0f}".format) + (1.96 * tried.error).map(" ± {:.0f}".format)
+wide = tried[settings].drop_duplicates().reset_index(drop=True)
+for mode, column in cells.groupby(tried["mode"], sort=False):
+    wide[mode] = column.to_numpy()
+show(wide.assign(unedited=f"{tried.before[0]} of {tried.pairs[0]:,}"))
+
+# %% [markdown]
+# Do the same settings carry over? Here is every model with a stored run of addition.
+
+# %% tags=["remove-input"]
+others = pd.concat(
+    stored("edits", name)
+    .query("task == 'add' and edit.str.contains('smoothing')")
+    .assign(model=name.split("/")[-1])
+    for name in stored_models("edits")
+)
+others = others.assign(
+    edit=others.edit.str.split(",").str[0], template=others.template.map(repr)
+)
+columns = [
+    "model",
+    "edit",
+    "mode",
+    "pairs",
+    "before",
+    "after",
+    "removed",
+    "low",
+    "high",
+]
+show(others[[*columns, "template"]], {"pairs": ",", "removed": ".0%"})
+
+# %% [markdown]
+# ## What does it cost?
+#
+# The remainder that we turned down may matter outside arithmetic. *Perplexity* measures how
+# surprised the model is by a text; lower is better. We use short everyday paragraphs full of
+# numbers, and look at all their tokens, and at the number tokens alone.
+
+# %%
+costs = stored_for("perplexity", lm, size)
+if costs is None:
+    control = random_edit(emb, smoothed, seed=seed)
+    costs = arithmetic.compare_perplexity(
+        lm, {"smoothing": smoothed, "random": control}
+    )
+costs = costs.assign(edit=costs.edit.str.replace(", as large as ", ", as "))
+show(costs, {"before": ".1f", "after": ".1f", "change": "+.1%"})
+
+# %% tags=["remove-input"]
+say(
+    f"In {origin(costs)}, smoothing changes the perplexity of number tokens by",
+    " and by ".join(
+        f"**{row.change:+.0%}** ({row.low:+.0%} to {row.high:+.0%}; {row.mode})"
+        for row in costs.query(
+            "edit == 'smoothing' and tokens == 'numbers'"
+        ).itertuples()
+    )
+    + ".",
+)
+
+# %% [markdown]
+# If the trade suits you, `lm.save("new-folder")` inside the `with` block writes a model
+# that plain transformers loads.
+#
+# ## Which waves does the model use?
+#
+# The same filter can take waves *out*. If accuracy falls further without a band of
+# frequencies than under a random edit of the same size, the model relies on that band.
+
+# %%
+cuts = stored_for("bands", lm, size, template)
+if cuts is None:
+    pairs = make_pairs("add", 5000 if size == "full" else 40, seed=seed, split="test")
+    cuts = arithmetic.ablate_frequencies(lm, emb, "add", pairs, template, seed=seed)
+plots.ablation(cuts.query("kind == 'band'"), "frequencies removed (cycles per unit)")
+
+# %% [markdown]
+# The first band is size, and the second holds period 100. The others are centred on the
+# harmonics of the last digit: 0.1, 0.2, 0.3, 0.4 and 0.5. Now the other way round: how few
+# frequencies are enough? Each has a cosine and a sine, so a fair rival is twice as many
+# principal components.
+
+# %%
+plots.ablation(cuts.query("kind == 'count'"), "frequencies kept, of 500")
+
+# %% tags=["remove-input"]
+removed, random = (
+    cuts[cuts.edit == edit].set_index("setting")
+    for edit in ("band removed", "random edit")
+)
+needed = removed.index[removed.high < random.low]
+say(
+    f"In {origin(cuts)}, on {cuts.pairs[0]} sums, the unedited model gets",
+    f"{cuts.accuracy[0]:.1%} right. Removal is clearly worse than a random edit for",
+    f"**{len(needed)} of the {len(removed)} bands**"
+    + (f" ({', '.join(needed)})." if len(needed) else "."),
+)
+for count in (10, 100):
+    left = cuts[cuts.setting == str(count)].set_index("edit").accuracy
+    say(
+        f"With only the {count} strongest frequencies it gets **{left['strongest']:.1%}**;",
+        f"with {2 * count} principal components, {left['PCA of equal rank']:.1%}; with",
+        f"{count} random frequencies, {left['random']:.1%}.",
+    )
+
+# %% [markdown]
+# ## Summary
+#
+# - A probe shows what is readable. An edit shows what the model uses.
+# - Judge an edit on pairs that did not choose it, by what it breaks as well as what it
+#   fixes, and beside a random edit of the same size.
+# - A gain on one task can be a loss on another, or on ordinary text, so measure that too.
+#
+# ## Exercises
+#
+# 1. Plant `noise=1.0`. How much of the noise does the filter remove now, and why does it
+#    start to eat the signal?
+# 2. Smooth only the three-digit numbers, by copying the first 100 original rows back. What
+#    happens to the perplexity of number tokens?
+# 3. Use `arithmetic.remove_band(emb, 0.495, 0.5)` to take out parity alone. Predict the
+#    commonest wrong distance, then check with `errors_by_distance`.

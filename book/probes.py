@@ -1,0 +1,266 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: -jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Reading the exact value
+#
+# The [last chapter](fourier.ipynb) read remainders. **Does a vector say exactly which
+# number it stands for?** A *probe* is a small model that we train to answer that. Since
+# there is only one vector for 347, a probe that has seen it could simply remember it. So
+# we always test a probe on values that it has never seen: it has to learn the *system*.
+
+# %% tags=["parameters"]
+model = "ibm-granite/granite-4.0-350m"
+revision = None
+size = "quick"  # "full" runs the two slow probes on all 20 folds, not on 2
+seed = 0
+
+# %%
+import numpy as np
+import pandas as pd
+
+from numlib import load_embeddings, plant_embeddings, plots
+from numlib.probes import (
+    LinearProbe,
+    SpectralProbe,
+    compare_probes,
+    cross_validate,
+    learning_curve,
+)
+from numlib.runs import begin, literal, say, show
+from numlib.storage import published, stored, stored_models
+
+begin(model=model, revision=revision, size=size, seed=seed)
+
+# %% [markdown]
+# ## Why the probe's shape matters
+#
+# We plant three clocks, of periods 10, 100 and 1000. Like the hands of a watch, together
+# they fix a number exactly. *Cross-validation* deals the values into 20 *folds*, and
+# predicts each fold with a probe trained on the other 19. The obvious probe is a linear
+# regression from the vector to the value.
+
+# %%
+planted = plant_embeddings(periods=(10, 100, 1000), noise=0.05, seed=seed)
+cross_validate(LinearProbe(), planted.vectors, planted.values, seed=seed)
+
+# %% [markdown]
+# It fails, although the value is there. To be exact it would have to read one ruler to a
+# part in a thousand, and a little noise spoils that. A probe that knows about clocks reads
+# each hand roughly, then picks the number that fits all the readings best. That takes
+# six lines:
+
+# %%
+angles = 2 * np.pi * planted.values[:, None] / np.array([10, 100, 1000])
+hands = np.hstack([np.cos(angles), np.sin(angles)])  # where each number's hands point
+unseen = np.random.default_rng(seed).random(1000) < 0.2
+
+weights = np.linalg.lstsq(planted.vectors[~unseen], hands[~unseen])[0]
+readings = planted.vectors[unseen] @ weights
+guesses = planted.values[(readings @ hands.T).argmax(axis=1)]
+
+print(f"{(guesses == planted.values[unseen]).sum()} of {unseen.sum()} exactly right")
+
+# %% [markdown]
+# Same vectors, opposite conclusion. **A probe that fails shows only that it was the wrong
+# probe.** That is the point of [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966).
+#
+# ## Six probes
+#
+# With a real model we do not know the clocks, so each probe makes its own bet.
+#
+# Linear and log-linear
+# : regress on $n$, or on $\log(1 + n)$, and round.
+#
+# Binary and sinusoidal
+# : give each candidate $c$ a fixed code $b_c$: its bits, or a bank of sines and cosines.
+#   They learn two projections, and score $c$ by $(W_\text{out}\, b_c)^\top W_\text{in}\, x$.
+#   These four are the paper's probes.
+#
+# Digit
+# : reads one clock for each decimal digit
+#   ([Levy and Geva, 2024](https://arxiv.org/abs/2410.11781)).
+#
+# Spectral
+# : is this book's own. It does what we just did, for *every* frequency. From the training
+#   values alone it measures each wave's gain $g_k$ and noise $v_k$, and then it trusts
+#   each reading $z_k$ as far as that deserves. With $t_k(c)$ for the true wave,
+#
+# $$\text{score}(c) = -\frac12 \sum_k \frac{\big(z_k - g_k\, t_k(c)\big)^2}{v_k}.$$
+#
+# Every probe faces two controls: the vectors *permuted* among the values, and *Gaussian*
+# noise in their place. A probe that scores on those is reading something else.
+
+# %%
+emb = load_embeddings(model, revision)
+X, y = emb.vectors, emb.values
+table = compare_probes(X, y, slow_folds=2 if size == "quick" else None, seed=seed)
+plots.probe_accuracy(table)
+
+# %% [markdown]
+# The bars are the real vectors, with 95% intervals, and the grey crosses are the controls.
+# The binary and sinusoidal probes are trained step by step, here by L-BFGS. It minimises
+# the paper's loss [much faster](reference/performance.md) than the paper's Adam recipe,
+# which `SinusoidalProbe(solver="adam")` still offers.
+
+# %% tags=["remove-input", "nbval-ignore-output"]
+real = table[table.data == "real"].set_index("probe", drop=False)
+controls = table[table.data != "real"]
+show(real.drop(columns="data"), {"accuracy": ".1%"})
+say(
+    f"No control scores above {controls.accuracy.max():.1%}; chance is {1 / len(y):.1%}."
+)
+
+# Step-by-step training ends a little differently on another CPU, so check a range.
+assert (controls.low < 5 / len(y)).all()
+if model in stored_models("probes") and (revision, seed) == (None, 0):
+    longer = stored("probes", model).query("data == 'real'").set_index("probe")
+    assert ((real.accuracy - longer.accuracy).abs() < 0.15).all()
+
+# %% tags=["remove-input"]
+spectral, linear = real.loc["spectral"], real.loc["linear"]
+say(
+    f"From the embeddings of {literal(emb.source)}, the spectral probe reads",
+    f"**{spectral.accuracy:.1%}** of {len(y)} unseen values exactly, and the linear",
+    f"probe {linear.accuracy:.1%}.",
+    "The sinusoidal probe is clearly behind the spectral one, so its score understates"
+    " what these vectors hold."
+    if real.high["sinusoidal"] < spectral.low - 0.05
+    else "",
+)
+
+# %% [markdown]
+# ## Beside the paper
+#
+# Here is the paper's Figure 1. Filled marks are measured by numlib: this run, and stored
+# runs of all 20 folds. Hollow marks are the authors' published figures, from their Adam
+# solver and not our L-BFGS, for ten models that we did not run.
+
+# %%
+runs = {"this run": table}
+for name in stored_models("probes"):
+    runs[f"{name.split('/')[-1]}, stored"] = stored("probes", name)
+plots.figure_one(runs, published("figure1"))
+
+# %% [markdown]
+# In the published rows the sinusoidal probe (circles) leads, and is above 94% for eight
+# models of ten. The paper takes OLMo 2 32B, where it fails, to lack the wave pattern.
+# Compare circles and diamonds in the measured rows: wherever they are far apart, a low
+# sinusoidal score has not meant imprecise embeddings. The probe's bank has no wave
+# faster than period $2\pi$, so it cannot use periods 2 and 5 directly. Whether the
+# spectral probe would read OLMo 2 32B is untested.
+#
+# ## Which numbers are missed?
+#
+# A value's *margin* is its own score minus that of the best other candidate. A negative
+# margin is a miss, and a small positive one is a near miss.
+
+# %%
+result = cross_validate(SpectralProbe(), X, y, seed=seed)
+plots.margins(result)
+
+# %% tags=["remove-input"]
+tokens = result.to_frame().sort_values("margin")
+misses = tokens[tokens.value != tokens.prediction]
+listed = [f"{row.value} as {row.prediction}" for row in misses.head(8).itertuples()]
+say(
+    f"The spectral probe misses {len(misses)} of {len(y)} values.",
+    f"Worst first, it reads {', '.join(listed)}." if listed else "",
+    f"The median margin is {tokens.margin.median():.0f}, and the ten smallest belong to",
+    f"{', '.join(map(str, tokens.value.head(10)))}.",
+)
+
+# %% [markdown]
+# See whether the low margins are numbers with a life of their own in text, such as 0, 1
+# or the round hundreds. Their vectors have other work to do.
+#
+# The probe also tells us which waves it relies on. The last chapter's spectrum showed what
+# is *large*; this one shows what is *readable*, and a faint wave can be very readable.
+
+# %%
+fitted = SpectralProbe().fit(X, y)
+shuffled = SpectralProbe().fit(emb.shuffled(seed).vectors, y)
+plots.decodable(fitted.decodable_spectrum(), shuffled.decodable_spectrum())
+
+# %% [markdown]
+# Above 1, a wave can be read with more signal than noise. Points on the floor of the plot
+# carry nothing.
+#
+# ## How far does it generalise?
+#
+# With random folds, a probe that is asked about 347 has nearly always seen 346 and 348.
+# That is interpolation. A harder test holds out *runs* of neighbouring values together.
+
+# %%
+rows = []
+for length in (1, 10, 50):
+    held = cross_validate(SpectralProbe(), X, y, seed=seed, run_length=length)
+    rows.append((length, len(y), held.accuracy, *held.interval))
+blocks = pd.DataFrame(rows, columns=["run_length", "n", "accuracy", "low", "high"])
+show(blocks, {"accuracy": ".1%"})
+
+# %% tags=["remove-input"]
+single, _, long = blocks.itertuples()
+say(
+    f"With runs of 50 held out, accuracy goes from {single.accuracy:.1%} to",
+    f"**{long.accuracy:.1%}**.",
+    "So part of what the probe reads is local: it needs to have seen a number's"
+    " neighbourhood."
+    if long.high < single.low
+    else "The intervals overlap, so this shows no loss.",
+)
+
+# %% [markdown]
+# Finally, how many examples does it take? A simple code can be learned from few.
+
+# %%
+curves = {
+    "spectral": learning_curve(SpectralProbe(), X, y, seed=seed),
+    "linear": learning_curve(LinearProbe(), X, y, seed=seed),
+    "spectral, shuffled control": learning_curve(
+        SpectralProbe(), emb.shuffled(seed).vectors, y, seed=seed
+    ),
+}
+plots.learning_curves(curves)
+
+# %% tags=["remove-input"]
+enough = curves["spectral"].query("accuracy >= 0.9")
+if len(enough):
+    first = enough.iloc[0]
+    say(
+        f"Trained on **{first.training_values:.0f} values**, the spectral probe reads",
+        f"{first.accuracy:.0%} of the others (95% interval {first.low:.0%} to",
+        f"{first.high:.0%}, over three draws).",
+    )
+else:
+    say("The spectral probe reaches 90% at none of these training sizes.")
+
+# %% [markdown]
+# ## Summary
+#
+# - Test a probe on values that it has not seen, and beside controls.
+# - A probe's score is a lower bound on what the vectors hold. A better-shaped probe can
+#   turn a few per cent into nearly everything.
+# - Random folds measure interpolation. Held-out runs measure how global the code is.
+# - That a probe can read the value does not show that the *model* uses it. That is the
+#   question of [Part II](arithmetic.ipynb).
+#
+# ## Exercises
+#
+# 1. In the six-line probe, drop the period 100. Which numbers does it now confuse?
+# 2. Cross-validate `DigitProbe(base=b)` for $b$ from 2 to 12. Which bases work, and what
+#    does the spectrum say about why?
+# 3. Keep only the first $k$ principal components of `X`. How many does the spectral probe
+#    need, and what share of the variance is that?

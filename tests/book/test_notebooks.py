@@ -1,0 +1,83 @@
+"""The committed notebooks are in step with their scripts and executed; and these checks, and nbval, can fail."""
+
+import re
+import shutil
+
+import jupytext
+import nbformat
+import pytest
+from support import ROOT, python
+
+from numlib.runs._book import chapters
+from numlib.runs._execute import execute
+
+BOOK = ROOT / "book"
+
+
+def faults(script):
+    def cells(notebook):
+        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in notebook.cells]
+
+    notebook = nbformat.read(script.with_suffix(".ipynb"), 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    checks = {
+        "out of step": cells(notebook) == cells(jupytext.read(script)),
+        "not executed": [cell.execution_count for cell in code] == list(range(1, len(code) + 1)),
+        "not paired": notebook.metadata.get("jupytext", {}).get("formats") == "ipynb,py:percent",
+        "machine path": not re.search(r"/(home|root|Users|tmp|work)/\w+/", str([cell.outputs for cell in code])),
+    }
+    return [fault for fault, passed in checks.items() if not passed]
+
+
+@pytest.mark.parametrize("name", chapters())
+def test_each_chapter_is_in_step_and_executed(name):
+    assert faults(BOOK / f"{name}.py") == [], "run `make book`"
+
+
+def test_every_notebook_is_in_the_contents():
+    assert {path.stem for path in BOOK.glob("*.ipynb")} == set(chapters())
+
+
+def test_an_edited_script_and_an_unexecuted_notebook_are_caught(tmp_path):
+    script = tmp_path / "probes.py"
+    script.write_text((BOOK / "probes.py").read_text().replace("seed = 0", "seed = 1"))
+    shutil.copy(BOOK / "probes.ipynb", tmp_path)
+    assert faults(script) == ["out of step"]
+    jupytext.write(jupytext.read(script), script.with_suffix(".ipynb"))
+    assert faults(script) == ["not executed"]
+
+
+_RESULTS = """
+# %%
+import random
+import plotly.graph_objects as go
+import pandas as pd
+from tqdm import tqdm
+from numlib.runs import say, show
+accuracy = float(open("accuracy.txt").read())
+# %%
+for _ in tqdm(range(3), desc=str(random.random())):
+    pass
+go.Figure(go.Bar(y=[random.random()])).show()
+print("acc", accuracy)
+# %%
+say(f"It reads **{accuracy}**.")
+# %%
+show(pd.DataFrame({"accuracy": [accuracy]}))
+"""
+
+
+def test_nbval_passes_a_rerun_and_fails_each_changed_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    header = (BOOK / "probes.py").read_text().split("# %%")[0]
+    (tmp_path / "chapter.py").write_text(header + _RESULTS.lstrip())
+    (tmp_path / "accuracy.txt").write_text("0.8")
+    shutil.copy(BOOK / "conftest.py", tmp_path)
+    execute(tmp_path / "chapter.py", tmp_path / "chapter.ipynb", None, tmp_path / "failed")
+
+    def nbval():
+        return python("-m", "pytest", "--nbval", "--nbval-current-env", "-q", "chapter.ipynb", cwd=tmp_path).stdout
+
+    assert re.search(r"^4 passed", nbval(), re.MULTILINE)
+    (tmp_path / "accuracy.txt").write_text("0.9")
+    assert "3 failed, 1 passed" in nbval()

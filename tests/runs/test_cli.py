@@ -1,0 +1,76 @@
+import json
+
+import pandas as pd
+import pytest
+from support import GRANITE, python
+
+from numlib import plant_embeddings
+from numlib.cli import main
+from numlib.runs._studies import probing
+
+
+@pytest.fixture
+def planted(tmp_path, own_cache):
+    plant_embeddings((10, 100), 0.05, width=8, values=range(40)).save(tmp_path / "rows.safetensors")
+    return str(tmp_path / "rows.safetensors")
+
+
+def test_importing_numlib_and_the_quick_probes_needs_no_torch():
+    code = "import sys, numlib, numlib.probes, numlib.plots; print({'torch', 'transformers'} & set(sys.modules))"
+    assert python("-c", code).stdout == "set()\n"
+
+
+def test_probe_as_json(capsys):
+    assert main(["probe", GRANITE, "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert list(report["accuracy"]) == ["linear", "log-linear", "digit", "spectral"]
+    assert report["accuracy"]["spectral"] >= 0.995 and report["permuted"]["spectral"] <= 0.005
+
+
+def test_probe_as_text_counts_the_tokens(planted, capsys):
+    assert main(["probe", planted]) == 0
+    printed = capsys.readouterr().out
+    assert "40 values, 0 left out" in printed and "spectral" in printed and "sinusoidal" not in printed
+
+
+@pytest.mark.slow
+def test_the_slow_probes_are_behind_a_flag(planted, capsys):
+    assert main(["probe", planted, "--slow", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["solver"]["sinusoidal"] == "lbfgs"
+
+
+def test_measure_resumes_after_an_interrupt(planted, tmp_path, monkeypatch):
+    monkeypatch.setattr(probing, "PROBES", {name: probing.PROBES[name] for name in ("linear", "spectral")})
+    calls, real = [], probing.cross_validate
+
+    def interrupted_once(*arguments, **options):
+        calls.append(options["control"])
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(probing, "cross_validate", interrupted_once)
+    command = ["measure", "probes", "--model", planted, "--out", str(tmp_path / "out")]
+    assert (main(command), main(command)) == (130, 0)
+    assert len(calls) == 7  # six steps, one of them twice
+    assert len(pd.read_parquet(next(tmp_path.glob("out/*/probes.parquet")))) == 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "probs"], "no chapter 'probs'. Choose from embeddings"),
+        (["run", "--device", "gpu"], "parameter device cannot be 'gpu'"),
+        (["run", "--template", "{a} plus"], "must have the fields"),
+        (["measure", "everything"], "no study 'everything'"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(tmp_path, capsys, arguments, message):
+    assert main([*arguments, "--out", str(tmp_path / "out")]) == 1
+    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_run_leaves_a_users_own_folder_alone(tmp_path, capsys):
+    (tmp_path / "html").mkdir()
+    assert main(["run", "--out", str(tmp_path)]) == 1
+    assert "did not write" in capsys.readouterr().err

@@ -1,0 +1,63 @@
+import pandas as pd
+import pytest
+from support import GRANITE, ROOT, SMOLLM3
+
+from numlib import NumlibError
+from numlib.probes import SpectralProbe, cross_validate
+from numlib.storage import load_result, published, save_result, stored
+from numlib.storage._files import atomic_path
+
+
+def test_a_result_opens_with_pandas_alone(tmp_path):
+    table = pd.DataFrame({"x": [1, 2]})
+    save_result(table, tmp_path / "t.parquet", model="m")
+    again = pd.read_parquet(tmp_path / "t.parquet")
+    assert again.equals(table) and not table.attrs
+    assert (again.attrs["model"], again.attrs["format_version"]) == ("m", 1)
+
+
+def test_newer_and_damaged_results_are_refused(tmp_path):
+    table = pd.DataFrame({"x": [1]})
+    table.attrs = {"format_version": 2}
+    table.to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(NumlibError, match="newer numlib"):
+        load_result(tmp_path / "t.parquet")
+    (tmp_path / "t.parquet").write_bytes(b"PAR1")
+    with pytest.raises(NumlibError, match="Cannot read"):
+        load_result(tmp_path / "t.parquet")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "f").write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic_path(tmp_path / "f") as temporary:
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("data/measured/*/*.parquet")), ids=lambda path: path.stem)
+def test_every_stored_table_has_its_provenance(path):
+    about = pd.read_parquet(path).attrs
+    assert {"model", "revision", "seed", "versions", "hardware", "date", "format_version"} <= set(about)
+    assert len(about["revision"]) == 40 and about["model"].replace("/", "--") == path.parent.name
+
+
+@pytest.mark.parametrize("model", [GRANITE, SMOLLM3])
+def test_stored_probes_have_all_folds_and_agree_with_their_tokens(model):
+    summary, tokens = stored("probes", model), stored("tokens", model)
+    assert len(summary) == 18 and set(summary.folds) == {20}
+    accuracy = (tokens.value == tokens.prediction).groupby(tokens.probe).mean()
+    assert accuracy.to_dict() == summary.query("data == 'real'").set_index("probe").accuracy.to_dict()
+
+
+def test_stored_predictions_are_what_the_code_gives(granite_rows):
+    live = cross_validate(SpectralProbe(), granite_rows.vectors, granite_rows.values)
+    assert stored("tokens", GRANITE).query("probe == 'spectral'").prediction.tolist() == live.predictions.tolist()
+
+
+def test_unknown_tables_name_the_known():
+    assert len(published("figure1")) == 10
+    with pytest.raises(NumlibError, match="figure1"):
+        published("figure9")
+    with pytest.raises(NumlibError, match="granite"):
+        stored("probes", "nobody/nothing")
