@@ -110,7 +110,7 @@ def test_lbfgs_reaches_the_minimum_of_the_papers_loss():
     """Plain L-BFGS on the unchanged loss, run for long, is the reference for the change of coordinates."""
     import torch
 
-    x, probe = plant_embeddings(values=range(100), width=16).vectors, SinusoidalProbe(hidden=16, max_iter=300)
+    x, probe = plant_embeddings(values=range(100), width=16).vectors, SinusoidalProbe(hidden=16, max_iter=1500)
     probe.fit(x, np.arange(100))
     torch.manual_seed(0)
     maps = torch.nn.ModuleList(torch.nn.Linear(16, 16) for _ in range(2)).double()
