@@ -109,12 +109,15 @@ def measure(task, name, edit, n, involving=None):
 
 # %%
 if kept is not None and kept.edit.str.contains("repair").any():
-    repairs = kept[kept.edit.str.contains("repair")]
+    repairs, count = (
+        kept[kept.edit.str.contains("repair")],
+        kept.attrs["repaired_tokens"],
+    )
 else:
     n, folds = (50_000, None) if size == "full" else (300, 2)
     repaired = arithmetic.repair_embeddings(emb, max_folds=folds, seed=seed)
     moved = emb.values[(repaired.vectors != emb.vectors).any(axis=1)]
-    involving = moved if len(moved) else None
+    count, involving = len(moved), moved if len(moved) else None
     repairs = pd.concat(
         measure(task, "the repair", repaired, n, involving) for task in ("add", "mul")
     )
@@ -128,9 +131,10 @@ plots.edit_effects(repairs)
 
 # %% tags=["remove-input"]
 def tabulate(table):
-    short = table.assign(edit=table.edit.str.split(",").str[0])
+    p_value = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in table.p_value]
+    short = table.assign(edit=table.edit.str.split(",").str[0], p_value=p_value)
     columns = ["task", "edit", "mode", "pairs", "before", "fixed", "broken", "p_value"]
-    formats = {"pairs": ",", "p_value": ".1g"}
+    formats = {"pairs": ","}
     show(short[columns].rename(columns={"before": "errors"}), formats)
 
 
@@ -138,19 +142,19 @@ def verdicts(table):
     names = {"add": "sums", "sub": "differences", "mul": "products"}
     real = table[~table.edit.str.contains("random")]
     for task, rows in real.groupby("task", sort=False):
-        sentences = [f"On {rows.pairs.iloc[0]:,} {names[task]}:"]
+        sentences = []
         for row in rows.itertuples():
             sure = row.p_value < 0.05
             effect = "no clear change"
             effect = "**fewer errors**" if sure and row.low > 0 else effect
             effect = "**more errors**" if sure and row.high < 0 else effect
             sentences.append(
-                f"{row.mode}, {row.before} → {row.after} errors, {effect}."
+                f"{effect} with the {row.mode} ({row.before} → {row.after})"
             )
-        say(*sentences)
+        say(f"On {rows.pairs.iloc[0]:,} {names[task]}: {'; '.join(sentences)}.")
 
 
-say(f"These results are from {origin(repairs)}.")
+say(f"In {origin(repairs)}, the repair moved {count} of the {len(emb)} rows.")
 tabulate(repairs)
 verdicts(repairs)
 

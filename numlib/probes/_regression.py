@@ -1,19 +1,57 @@
 """Probes that regress on a fixed code of the value: the value itself, its logarithm, or its digits."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import linalg
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 from numlib._base import NumlibError
 from numlib.probes._probe import Probe
-from numlib.probes._ridge import ridge_penalty
+from numlib.probes._ridge import ridge_penalty, rounded_penalty
 
 # Ridge tends to the minimum-norm least-squares fit as its penalty vanishes, and is ten times faster to solve.
 _VANISHING = 1e-10
 
 
-class LinearProbe(Probe):
+class _RidgeProbe(Probe):
+    """Ridge regression to a code of the value, and a score for each candidate from the regression's outputs."""
+
+    penalty: float = _VANISHING
+
+    def _encode(self, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _compare(self, outputs: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
+        self._regression = Ridge(ridge_penalty(x, self.penalty), solver="cholesky").fit(x, self._encode(y))
+
+    def _scores(self, x: np.ndarray) -> np.ndarray:
+        return self._compare(self._regression.predict(x))
+
+    def _held_out_scores(self, x: np.ndarray, y: np.ndarray, tests: list[np.ndarray]) -> Iterator[np.ndarray]:
+        """In the dual form, all the folds can take their inner products from one Gram matrix."""
+        if len(x) > 1.5 * x.shape[1]:
+            yield from super()._held_out_scores(x, y, tests)
+            return
+        probe, centred = clone(self), x - x.mean(axis=0)
+        probe.classes_ = self._candidates_for(y)
+        gram, targets = centred @ centred.T, probe._encode(y)
+        for test in tests:
+            kernel = gram[:, ~test]
+            kernel -= kernel[~test].mean(axis=0)
+            kernel -= kernel.mean(axis=1, keepdims=True)
+            system, mean = kernel[~test], targets[~test].mean(axis=0)
+            system[np.diag_indices_from(system)] += rounded_penalty(system.diagonal().mean(), self.penalty)
+            factor = linalg.cho_factor(system, overwrite_a=True, check_finite=False)
+            yield probe._compare(kernel[test] @ linalg.cho_solve(factor, targets[~test] - mean) + mean)
+
+
+class LinearProbe(_RidgeProbe):
     """Least squares from the vector to the value, rounded to the nearest candidate.
 
     Parameters
@@ -25,11 +63,8 @@ class LinearProbe(Probe):
     def __init__(self, *, candidates: Any = None) -> None:
         self.candidates = candidates
 
-    def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        self._regression = Ridge(ridge_penalty(x, _VANISHING), solver="cholesky").fit(x, self._encode(y))
-
-    def _scores(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(-np.abs(self._decode(self._regression.predict(x))[:, None] - self.classes_))
+    def _compare(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(-np.abs(self._decode(outputs)[:, None] - self.classes_))
 
     def _encode(self, values: np.ndarray) -> np.ndarray:
         return values
@@ -64,7 +99,7 @@ def digits(values: np.ndarray, base: int, candidates: np.ndarray) -> np.ndarray:
     return np.asarray(values[:, None] // base ** np.arange(places) % base)
 
 
-class DigitProbe(Probe):
+class DigitProbe(_RidgeProbe):
     """Ridge regression to one circle for each digit place; each digit is read as an angle.
 
     Parameters
@@ -80,14 +115,11 @@ class DigitProbe(Probe):
         self.penalty = penalty
         self.candidates = candidates
 
-    def _circles(self, values: np.ndarray) -> np.ndarray:
+    def _encode(self, values: np.ndarray) -> np.ndarray:
+        if not isinstance(self.base, int | np.integer) or self.base < 2:
+            raise NumlibError(f"The base must be an integer of at least 2, not {self.base!r}.")
         angles = 2 * np.pi * digits(values, self.base, self.classes_) / self.base
         return np.hstack([np.cos(angles), np.sin(angles)])
 
-    def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        if not isinstance(self.base, int | np.integer) or self.base < 2:
-            raise NumlibError(f"The base must be an integer of at least 2, not {self.base!r}.")
-        self._regression = Ridge(ridge_penalty(x, self.penalty), solver="cholesky").fit(x, self._circles(y))
-
-    def _scores(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(self._regression.predict(x) @ self._circles(self.classes_).T)
+    def _compare(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(outputs @ self._encode(self.classes_).T)

@@ -18,9 +18,13 @@ def ridge_penalty(x: np.ndarray, relative: float) -> float:
 
     Rounding lets folds share one factorisation although each takes its penalty from its own training rows.
     """
+    return rounded_penalty(x.var(axis=0).sum(), relative)
+
+
+def rounded_penalty(spread: float, relative: float) -> float:
     if not relative > 0:
         raise NumlibError(f"The penalty must be positive, not {relative}.")
-    return float(2.0 ** np.round(np.log2(relative * (x.var(axis=0).sum() or 1.0))))
+    return float(2.0 ** np.round(np.log2(relative * (spread if spread > 0 else 1.0))))
 
 
 class Ridge:

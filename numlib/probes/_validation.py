@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from threadpoolctl import threadpool_limits
 
 from numlib._base import NumlibError, progress
 from numlib._stats import clustered
 from numlib.probes._probe import Probe, check_data
 
 CONTROLS = ("permuted", "gaussian")
+_SMALL = 2000  # rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,11 +130,13 @@ def cross_validate(
     tests = [fold == index for index in range(folds)][:max_folds]
     predictions, margins = np.zeros_like(y), np.zeros(len(y))
     held_out = progress(probe._held_out_scores(x, y, tests), type(probe).__name__, total=len(tests), unit=" folds")
-    for test, scores in zip(tests, held_out, strict=True):
-        predictions[test] = probe.candidates[scores.argmax(axis=1)]
-        truth = np.arange(len(scores)), np.searchsorted(probe.candidates, y[test])
-        own, scores[truth] = scores[truth], -np.inf
-        margins[test] = own - scores.max(axis=1)
+    # NumPy and SciPy each have a pool of threads; on small matrices the two only get in each other's way.
+    with threadpool_limits(1 if len(x) <= _SMALL else None, "blas"):
+        for test, scores in zip(tests, held_out, strict=True):
+            predictions[test] = probe.candidates[scores.argmax(axis=1)]
+            truth = np.arange(len(scores)), np.searchsorted(probe.candidates, y[test])
+            own, scores[truth] = scores[truth], -np.inf
+            margins[test] = own - scores.max(axis=1)
     tested = fold < len(tests)
     interval = clustered(predictions[tested] == y[tested], runs[tested])
     return CrossValidation(y[tested], predictions[tested], margins[tested], fold[tested], interval)

@@ -4,7 +4,17 @@ from scipy.stats import binomtest
 
 from numlib import NumlibError, plant_embeddings
 from numlib._stats import clustered, wilson
-from numlib.probes import LinearProbe, SpectralProbe, compare_probes, cross_validate, learning_curve, residue_kappa
+from numlib.probes import (
+    DigitProbe,
+    LinearProbe,
+    LogLinearProbe,
+    SpectralProbe,
+    compare_probes,
+    cross_validate,
+    learning_curve,
+    residue_kappa,
+)
+from numlib.probes._probe import Probe
 
 EMB = plant_embeddings((10, 50, 200), noise=0.35, width=24, values=range(200))
 X, Y = EMB.vectors, EMB.values
@@ -88,3 +98,15 @@ def test_wilson_matches_scipy(successes):
 def test_copies_do_not_narrow_an_interval():
     outcomes = np.arange(50) < 20
     np.testing.assert_allclose(clustered(np.tile(outcomes, 9), np.tile(np.arange(50), 9)), wilson(20, 50))
+
+
+@pytest.mark.parametrize("probe", [LinearProbe(), LogLinearProbe(), DigitProbe()], ids=str)
+@pytest.mark.parametrize("width", [150, 400])
+def test_folds_from_one_gram_matrix_equal_refitting(probe, width):
+    x = plant_embeddings((10, 100), width=width, values=Y).vectors.astype(float)
+    tests = [index == Y % 7 for index in range(3)]
+    probe.candidates = Y
+    for fast, refit in zip(
+        probe._held_out_scores(x, Y, tests), Probe._held_out_scores(probe, x, Y, tests), strict=True
+    ):
+        np.testing.assert_allclose(fast, refit, atol=0.01)
