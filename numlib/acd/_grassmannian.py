@@ -74,16 +74,18 @@ def positives() -> tuple[np.ndarray, np.ndarray]:
 def _random_tableaux(count: int, rng: np.random.Generator) -> np.ndarray:
     """Different semistandard tableaux, uniformly: each is a chain of four columns, found from its rank."""
     columns = np.array(list(itertools.combinations(range(1, 13), 3)), dtype=np.int8)
-    follows = (columns[:, None] <= columns).all(axis=2).astype(np.int64)
+    follows = np.asarray((columns[:, None] <= columns).all(axis=2), dtype=np.int64)
     endings = [np.linalg.matrix_power(follows, power).sum(axis=1) for power in (3, 2, 1, 0)]
     ranks = rng.choice(endings[0].sum(), count, replace=False)
-    chain, allowed = [], np.ones_like(follows)
+    chain = []
+    allowed: np.ndarray = np.ones_like(follows)
     previous: np.ndarray = np.zeros(count, dtype=np.int64)
     for each in endings:
         starts = np.cumsum(allowed * each).reshape(follows.shape) - allowed * each
         ranks = ranks + starts[previous, 0]
         place = np.searchsorted(starts.ravel(), ranks, side="right") - 1
-        ranks, previous, allowed = ranks - starts.ravel()[place], np.asarray(place) % len(columns), follows
+        ranks, allowed = ranks - starts.ravel()[place], follows
+        previous = place % len(columns)
         chain.append(columns[previous])
     return np.stack(chain, axis=2).reshape(count, 12)
 

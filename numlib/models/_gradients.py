@@ -43,7 +43,7 @@ def token_gradients(
     embed, head = model.network.get_input_embeddings(), model.network.get_output_embeddings()
 
     def logits(embeddings: torch.Tensor) -> torch.Tensor:
-        with head.register_forward_pre_hook(lambda _, args: (args[0][:, -1:],)):
+        with head.register_forward_pre_hook(lambda _, args: (args[0][:, -1:].contiguous(),)):
             return (
                 model.network(inputs_embeds=embeddings.to(model.network.dtype), use_cache=False).logits[:, -1].float()
             )

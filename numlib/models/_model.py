@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
+def _contiguous(_: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return (args[0].contiguous(), *args[1:])
+
+
 class LanguageModel:
     """A transformers model with its tokenizer. Make one with :func:`load_model`.
 
@@ -37,6 +41,8 @@ class LanguageModel:
 
     def __init__(self, network: Any, tokenizer: Any, source: str, revision: str | None) -> None:
         self.network = network.eval().requires_grad_(False)
+        # Given a strided input, a frozen matrix is multiplied with each row apart, many times more slowly.
+        network.get_output_embeddings().register_forward_pre_hook(_contiguous)
         self.tokenizer = tokenizer
         self.source = source
         self.revision = revision

@@ -82,6 +82,7 @@ def test_a_prompt_longer_than_the_context_is_refused():
 
 def test_batches_shrink_when_memory_runs_out():
     model, room = tiny_model(), 50
+    hooks = model.network.lm_head._forward_pre_hooks.copy()
     expected = choose(model, final_states(model, SEQUENCES))
 
     def allocate(_, args):
@@ -95,7 +96,7 @@ def test_batches_shrink_when_memory_runs_out():
     room = 3
     with pytest.raises(NumlibError, match="out of memory on a single prompt"):
         final_states(model, SEQUENCES)
-    assert not model.network.lm_head._forward_pre_hooks
+    assert model.network.lm_head._forward_pre_hooks == hooks
 
 
 def test_other_errors_are_not_taken_for_memory():
