@@ -104,7 +104,9 @@ def measure(task, name, edit, n, involving=None):
         f"random, as large as {name}": random_edit(emb, edit, seed=seed),
     }
     wording = template if task == "add" else None
-    return compare_edits(lm, task, both, pairs, wording).assign(task=task)
+    table = compare_edits(lm, task, both, pairs, wording).assign(task=task)
+    del table.attrs["task"], table.attrs["template"]  # so that tasks can share a table
+    return table
 
 
 # %%
