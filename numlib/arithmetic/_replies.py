@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import torch
 
 from numlib.models import LanguageModel
-from numlib.models._forward import choose, final_states
+from numlib.models._forward import final_states
 from numlib.models._generation import end_tokens, generate
+from numlib.models._greedy import continue_greedily
 
 _NUMBER = r"-?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?"
 # A reply that more tokens could still make a number, or a longer one.
@@ -60,31 +61,30 @@ def complete(
     """
     ends = end_tokens(model)
     limit = max_new_tokens or max(len(str(value)) for value in expected) + 8
-    tokens: list[list[int]] = [[] for _ in prompts]
-    pieces: list[list[str]] = [[] for _ in prompts]
-    chances: list[list[float]] = [[] for _ in prompts]
-    active = list(range(len(prompts)))
-    for step in range(limit):
-        if step or states is None:
-            states = final_states(model, [prompts[i] + tokens[i] for i in active], packed)
-        unfinished = []
-        for i, token, chance in zip(active, *choose(model, states), strict=True):
-            tokens[i].append(token)
-            chances[i].append(chance)
-            pieces[i].append(text := model.tokenizer.decode(tokens[i]))
-            one_token = max_new_tokens is None and model._whole_numbers and 0 <= expected[i] < 1000
-            if token not in ends and _OPEN.fullmatch(text) and not (one_token and text[-1:].isdigit()):
-                unfinished.append(i)
-        if not (active := unfinished):
-            break
-    replies = [
-        _reply(texts[-1], re.match(rf"\s*({_NUMBER})", texts[-1]), texts, each)
-        for texts, each in zip(pieces, chances, strict=True)
-    ]
-    for i in active:  # digits that the limit cut off may be the start of a longer number
-        if pieces[i][-1].strip() and not (model._whole_numbers and re.fullmatch(r"\s*[0-9]{1,3}", pieces[i][-1])):
-            replies[i] = Reply(replies[i].text, None, replies[i].probability, numeric=False, truncated=True)
+    one_token = [max_new_tokens is None and model._whole_numbers and 0 <= value < 1000 for value in expected]
+
+    def goes_on(i: int, tokens: list[int]) -> bool:
+        text = model.tokenizer.decode(tokens)
+        return tokens[-1] not in ends and bool(_OPEN.fullmatch(text)) and not (one_token[i] and text[-1:].isdigit())
+
+    if states is None and all(one_token):  # few replies will need a second token, so nothing is kept for one
+        states = final_states(model, prompts, packed)
+    replies = []
+    written = continue_greedily(model, prompts, limit, goes_on, packed, states)
+    for i, (tokens, chances) in enumerate(zip(*written, strict=True)):
+        pieces = _pieces(model, tokens)
+        text = pieces[-1]
+        reply = _reply(text, re.match(rf"\s*({_NUMBER})", text), pieces, chances)
+        # Digits that the limit cut off may be the start of a longer number.
+        cut_off = len(tokens) == limit and goes_on(i, tokens) and text.strip()
+        if cut_off and not (model._whole_numbers and re.fullmatch(r"\s*[0-9]{1,3}", text)):
+            reply = Reply(text, None, reply.probability, numeric=False, truncated=True)
+        replies.append(reply)
     return replies
+
+
+def _pieces(model: LanguageModel, tokens: list[int]) -> list[str]:
+    return [model.tokenizer.decode(tokens[: i + 1]) for i in range(len(tokens))]
 
 
 def read_chat(prompt: str, pieces: list[str], chances: list[float], ended: bool) -> Reply:
@@ -103,6 +103,5 @@ def converse(
     """Let a chat model finish its turn for each prompt."""
     replies = []
     for text, (tokens, chances, ended) in zip(texts, generate(model, prompts, max_new_tokens or 256), strict=True):
-        pieces = [model.tokenizer.decode(tokens[: i + 1]) for i in range(len(tokens))]
-        replies.append(read_chat(text, pieces, chances, ended))
+        replies.append(read_chat(text, _pieces(model, tokens), chances, ended))
     return replies

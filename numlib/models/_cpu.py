@@ -16,8 +16,8 @@ _WORTH_TUNING = 200  # prompts
 def tuned_for_cpu(model: LanguageModel, prompts: int = _WORTH_TUNING) -> Iterator[None]:
     """Inside the block, run the model's trunk the way that profiled fastest. No gradients flow there.
 
-    oneDNN reorders a weight matrix for every product; here each is reordered once, and swapped rather than
-    copied, so memory does not grow. On rows this short, plain attention beats the fused kernel.
+    oneDNN reorders a bfloat16 matrix for every product; here each is reordered once, and swapped rather than
+    copied. In float32 that costs memory and gains little. On rows this short, plain attention beats the fused kernel.
     Entering and leaving each cost one pass over the weights, so for a few prompts it does nothing; nor does it
     elsewhere than on x86 CPUs.
     """
@@ -40,10 +40,10 @@ def tuned_head(model: LanguageModel) -> Iterator[None]:
 
 
 def _reorder(model: LanguageModel, module: torch.nn.Module, undo: ExitStack, swap: bool) -> None:
-    if type(module) is not torch.nn.Linear or "forward" in vars(module):
+    if model.dtype != "bfloat16" or type(module) is not torch.nn.Linear or "forward" in vars(module):
         return
     undo.callback(vars(module).pop, "forward", None)
-    if model.dtype == "bfloat16" and not cpu_has_bfloat16():
+    if not cpu_has_bfloat16():
         # Summing in float32 and rounding once is what bfloat16 hardware does, and far faster than its emulation.
         bias = None if module.bias is None else module.bias.float()
         vars(module)["forward"] = lambda x: F.linear(x.float(), module.weight.float(), bias).to(x.dtype)

@@ -18,22 +18,28 @@ class _Reached(Exception):
     """Carries the head's input out of a forward pass, so that no logits are computed."""
 
 
-@torch.no_grad()
-def final_states(model: LanguageModel, sequences: Sequence[Tokens], packed: bool | None = None) -> torch.Tensor:
-    """The head's input at each sequence's last token, of shape (sequences, width)."""
+def head_input(model: LanguageModel, **inputs: Any) -> torch.Tensor:
+    """A forward pass as far as the head: its input, of shape (rows, tokens, width)."""
 
     def stop(_: Any, args: tuple[torch.Tensor, ...]) -> None:
         raise _Reached(args[0])
 
-    def run(batch: Batch) -> torch.Tensor:
-        try:
-            model.network(**batch.inputs, use_cache=False)
-        except _Reached as reached:
-            return reached.args[0][batch.rows, batch.columns]
-        raise RuntimeError(f"{model.source} never called its output head.")
+    try:
+        with model.network.get_output_embeddings().register_forward_pre_hook(stop):
+            model.network(**inputs)
+    except _Reached as reached:
+        return reached.args[0]
+    raise RuntimeError(f"{model.source} never called its output head.")
 
-    with model.network.get_output_embeddings().register_forward_pre_hook(stop):
-        members, states = zip(*run_batches(model, sequences, run, packed), strict=True)
+
+@torch.no_grad()
+def final_states(model: LanguageModel, sequences: Sequence[Tokens], packed: bool | None = None) -> torch.Tensor:
+    """The head's input at each sequence's last token, of shape (sequences, width)."""
+
+    def run(batch: Batch) -> torch.Tensor:
+        return head_input(model, **batch.inputs, use_cache=False)[batch.rows, batch.columns]
+
+    members, states = zip(*run_batches(model, sequences, run, packed), strict=True)
     return torch.cat(states)[torch.tensor([i for part in members for i in part]).argsort()]
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from numlib.arithmetic import _replies
+from numlib.models import _greedy
 
 
 def chat(prompt, reply, ended=True):
@@ -67,7 +68,8 @@ def test_the_probability_is_that_of_the_numbers_tokens():
 def test_a_plain_reply_ends_with_its_number(monkeypatch, tokens, whole, answer, used):
     tokenizer = SimpleNamespace(decode=lambda ids: "".join(tokens[i] for i in ids))
     monkeypatch.setattr(_replies, "end_tokens", lambda model: set())
-    monkeypatch.setattr(_replies, "final_states", lambda model, sequences, packed: sequences)
-    monkeypatch.setattr(_replies, "choose", lambda model, sequences: ([len(sequences[0])], [0.5]))
-    (read,) = _replies.complete(SimpleNamespace(tokenizer=tokenizer, _whole_numbers=whole), [[]], [12], None)
+    for module in (_replies, _greedy):
+        monkeypatch.setattr(module, "final_states", lambda model, sequences, packed: sequences)
+    monkeypatch.setattr(_greedy, "choose", lambda model, sequences: ([len(sequences[0])], [0.5]))
+    (read,) = _replies.complete(SimpleNamespace(tokenizer=tokenizer, _whole_numbers=whole), [[]], [12], None, False)
     assert (read.answer, read.text) == (answer, "".join(tokens[:used]))

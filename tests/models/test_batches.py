@@ -1,5 +1,7 @@
 """Packed and plain batches against one-at-a-time inference."""
 
+import itertools
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,9 +9,10 @@ from hypothesis import strategies as st
 from support import DISTILGPT2, one_at_a_time, tiny_model
 
 from numlib import NumlibError
-from numlib.models import _batches, load_model
+from numlib.models import _batches, _cpu, load_model
 from numlib.models._cpu import tuned_for_cpu, tuned_head
 from numlib.models._forward import choose, final_states, logits_from
+from numlib.models._greedy import continue_greedily
 
 SEQUENCES = [[5, 6, 7, a, 8, b, 9][: 7 - b % 3] for a in range(20, 28) for b in range(40, 52)][::-1]
 _DENSE = {"num_local_experts": 0, "shared_intermediate_size": 48, "position_embedding_type": "rope", "mamba_n_heads": 4}
@@ -32,6 +35,39 @@ def assert_exact(model, sequences, **options):
 @pytest.mark.parametrize("kind", sorted(_batches.PACKABLE))
 def test_packing_is_exact_for_each_listed_architecture(kind):
     assert_exact(tiny_model(kind, **SETTINGS.get(kind, {})), SEQUENCES, packed=True)
+
+
+def continued(model, sequences, **options):
+    """Replies of one to five tokens, so that the sequences of a batch end at different times."""
+    return continue_greedily(model, sequences, 5, lambda i, tokens: len(tokens) <= i % 6, **options)
+
+
+def assert_same_replies(ours, plain):
+    assert ours[0] == plain[0]
+    assert [*itertools.chain(*ours[1])] == pytest.approx([*itertools.chain(*plain[1])], rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", sorted(_batches.PACKABLE))
+def test_replies_from_kept_keys_and_values_equal_those_from_whole_passes(kind):
+    model, sequences = tiny_model(kind, **SETTINGS.get(kind, {})), SEQUENCES[::2]
+    plain = continued(model, sequences, packed=False)
+    assert [len(each) for each in plain[0][:6]] == [1, 2, 3, 4, 5, 5]
+    assert_same_replies(continued(model, sequences), plain)
+    assert_same_replies(continued(model, sequences, states=final_states(model, sequences)), plain)
+
+
+def test_a_new_token_costs_only_itself_and_running_out_of_memory_repeats_none():
+    model, sizes = tiny_model(), []
+    plain = continued(model, SEQUENCES, packed=False)
+
+    def count(_, args):
+        sizes.append(args[0].numel())
+        if len(sizes) == 3:
+            raise MemoryError
+
+    model.network.get_input_embeddings().register_forward_pre_hook(count)
+    assert_same_replies(continued(model, SEQUENCES), plain)
+    assert sum(sizes[3:]) < 1.5 * sum(map(len, SEQUENCES))
 
 
 @pytest.mark.parametrize(("kind", "settings"), MUST_BE_PLAIN)
@@ -104,13 +140,17 @@ def test_other_errors_are_not_taken_for_memory():
         final_states(tiny_model(), [[10**6]])
 
 
-@pytest.mark.parametrize("kind", ["llama", "phi"])
-def test_cpu_tuning_changes_no_result_and_is_undone(kind):
+@pytest.mark.parametrize(("kind", "dtype"), [("llama", "float32"), ("llama", "bfloat16"), ("phi", "bfloat16")])
+def test_cpu_tuning_changes_no_result_and_is_undone(monkeypatch, kind, dtype):
+    # Any CPU with AVX-512 runs oneDNN's bfloat16 products, if slowly.
+    monkeypatch.setattr(_cpu, "cpu_has_bfloat16", torch.ops.mkldnn._is_mkldnn_bf16_supported)
     model = tiny_model(kind)
+    model.network.to(getattr(torch, dtype))
     weights = {name: tensor.clone() for name, tensor in model.network.state_dict().items()}
     expected = logits_from(model, final_states(model, SEQUENCES))
     with pytest.raises(KeyboardInterrupt), tuned_for_cpu(model), tuned_head(model):
-        torch.testing.assert_close(logits_from(model, final_states(model, SEQUENCES)), expected, atol=5e-4, rtol=1e-4)
+        error = logits_from(model, final_states(model, SEQUENCES)) - expected
+        assert error.norm() < (1e-4 if dtype == "float32" else 0.05) * expected.norm()
         raise KeyboardInterrupt
     torch.testing.assert_close(dict(model.network.state_dict()), weights, atol=0, rtol=0)
     assert torch.equal(logits_from(model, final_states(model, SEQUENCES)), expected)
@@ -127,8 +167,6 @@ def test_a_tie_in_bfloat16_is_decided_in_float32():
 
 
 def test_bfloat16_without_the_hardware_gives_its_products(monkeypatch):
-    from numlib.models import _cpu
-
     model, x = tiny_model(), torch.randn(5, 32, generator=torch.Generator().manual_seed(0)).bfloat16()
     layer = model.network.bfloat16().model.layers[0].mlp.up_proj
     monkeypatch.setattr(_cpu, "cpu_has_bfloat16", lambda: False)
