@@ -20,7 +20,7 @@ from numlib.storage._files import cache_root, digest
 from numlib.storage._results import kept, stored
 
 #: What :func:`tune` searches, each on a logarithmic scale.
-SPACE = {"learning_rate": (0.004, 0.025), "weight_decay": (0.005, 0.3), "scale": (0.15, 1.2)}
+SPACE = {"learning_rate": (0.003, 0.015), "weight_decay": (0.005, 0.3), "scale": (0.12, 0.7)}
 
 
 @contextmanager

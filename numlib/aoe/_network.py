@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from numlib.aoe._recipe import HEADS, Recipe
 
 LAYERS = 6
+_SHARPNESS = 2.5  # of the first queries and keys: attention that starts even is slow to find a place
 
 
 def sinusoids(count: int, width: int) -> torch.Tensor:
@@ -21,7 +22,9 @@ def positions(recipe: Recipe, length: int) -> torch.Tensor:
     rows, columns = (sinusoids(count, recipe.width) for count in recipe._grid)
     grid = (rows[:, None] + columns).flatten(0, 1) * (recipe.encoder == "AOE" and recipe.grid_code)
     # A token that holds a whole number has no one row or column: it gets their mean, the same for every token.
-    return (sequence + (grid if recipe.per_cell else grid.mean(dim=0))).flatten(0, 1)
+    code = (sequence + (grid if recipe.per_cell else grid.mean(dim=0))).flatten(0, 1)
+    # What every token shares says nothing about any of them, and drowns the rest in the layer norms.
+    return code - code.mean(dim=0) * recipe.centre_positions
 
 
 class _Block(nn.Module):
@@ -32,6 +35,8 @@ class _Block(nn.Module):
         self.before_attention, self.before_mlp = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.mix = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width, bias=False)
         self.up, self.down = nn.Linear(width, 2 * width, bias=False), nn.Linear(2 * width, width, bias=False)
+        with torch.no_grad():
+            self.qkv.weight[: 2 * width] *= _SHARPNESS
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         parts = self.qkv(self.before_attention(x)).unflatten(-1, (3, HEADS, -1))

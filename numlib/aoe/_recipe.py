@@ -31,12 +31,14 @@ class Recipe:
         Switch off AOE's real row, or its row and column positional codes.
     per_cell
         Make each cell of AOE's grid a token of its own, which suits short inputs only.
+    centre_positions
+        Subtract the positional code's mean over the tokens, for every encoder alike.
     """
 
     encoder: str = "AOE"
-    learning_rate: float = 0.012
+    learning_rate: float = 0.007
     weight_decay: float = 0.03
-    scale: float = 0.35
+    scale: float = 0.25
     epochs: int = 30
     max_tokens: int | None = None
     batch_tokens: int = 1024
@@ -47,6 +49,7 @@ class Recipe:
     real_row: bool = True
     grid_code: bool = True
     per_cell: bool = False
+    centre_positions: bool = True
 
     def __post_init__(self) -> None:
         if self.encoder not in ENCODERS:

@@ -1,6 +1,7 @@
 import dataclasses
 import struct
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -89,9 +90,11 @@ def test_the_vocabulary_gives_the_numbers_back():
 
 
 def test_the_grid_code_is_a_constant_unless_cells_are_tokens():
-    added = positions(Recipe(), 4) - positions(Recipe(grid_code=False), 4)
+    raw = partial(Recipe, centre_positions=False)
+    added = positions(raw(), 4) - positions(raw(grid_code=False), 4)
     assert added.abs().max() > 1 and added.std(dim=0).max() < 1e-6
-    cells, waves = positions(Recipe(per_cell=True), 4).reshape(4, 5, 5, 64), sinusoids(5, 64)
+    torch.testing.assert_close(positions(Recipe(), 4), positions(Recipe("learned"), 4))
+    cells, waves = positions(raw(per_cell=True), 4).reshape(4, 5, 5, 64), sinusoids(5, 64)
     torch.testing.assert_close(cells[3, 1, 4], waves[3] + waves[1] + waves[4])
 
 

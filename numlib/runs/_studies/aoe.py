@@ -20,9 +20,9 @@ SMALL = (("weaving", 6), ("schubert", 4), ("mheight", 8))  # the only tasks that
 SEEDS, TRIALS = 3, 5
 BUDGETS = {
     "tuning": 100_000,
-    "small": 300_000,
-    "medium": 1_000_000,
-    "large": 1_500_000,
+    "small": 500_000,
+    "medium": 2_000_000,
+    "large": 6_000_000,
     "ablation": 150_000,
     "cells": 30_000,
     "unseen": 70_000,
@@ -33,7 +33,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "real row alone": {"primes": ()},
     "prime 2 alone": {"primes": (2,)},
     "one digit": {"digits": 1},
-    "no 2-D code": {"grid_code": False},
+    "positions not centred": {"centre_positions": False},
 }
 # With cells as tokens, a number is ten of them, so only the shortest rows are affordable.
 CELLS: dict[str, Any] = {"per_cell": True, "digits": 2, "fraction_digits": 1, "batch_tokens": 96}
