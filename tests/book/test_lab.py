@@ -116,5 +116,3 @@ def test_the_four_widgets_answer_clicks_and_typing(lab):
         enter(adeles, "rational", "1/7")
         expect(adeles).to_contain_text("1 in base 7")
         expect(adeles.locator(".heatmap-label", has_text="0.")).to_have_count(1)
-        if shot := os.environ.get("SHOT"):
-            page.screenshot(path=shot)
