@@ -20,8 +20,7 @@ SMALL = (("weaving", 6), ("schubert", 4), ("mheight", 8))  # the only tasks that
 SEEDS, TRIALS = 3, 5
 BUDGETS = {
     "tuning": 100_000,
-    "small": 500_000,
-    "medium": 2_000_000,
+    "small": 1_000_000,
     "large": 6_000_000,
     "ablation": 150_000,
     "cells": 30_000,
@@ -79,8 +78,7 @@ def simple(subject: Subject, name: str, n: int) -> pd.DataFrame:
 def trained(subject: Subject, name: str, n: int) -> pd.DataFrame:
     if (name, n) in SMALL:
         return pd.concat(_runs(subject, name, n, _recipe(subject, each, "small"), SEEDS) for each in ENCODERS)
-    budget = "medium" if name in ("weaving", "mheight") else "large"  # their small datasets are learned quickly
-    return pd.concat(_runs(subject, name, n, _recipe(subject, each, budget), 1) for each in ENCODERS[:2])
+    return pd.concat(_runs(subject, name, n, _recipe(subject, each, "large"), 1) for each in ENCODERS[:2])
 
 
 def ablations(subject: Subject) -> pd.DataFrame:
