@@ -105,8 +105,8 @@ print(f"random suspects: {min(chance):.2f} to {max(chance):.2f}")
 # **Discuss.** What does the share of wrong sums that are exposed tell you on its own?
 
 # %% [markdown] tags=["answer"]
-# *Answer.* Nothing: most of *all* sums are exposed. Only a ratio beyond the range of the random
-# suspects would point to a link, and even then a number's size could lie behind both.
+# *Answer.* Nothing: most of *all* sums are exposed. Only a ratio *above* the range of the random
+# suspects would point to harm, and ours is below 1. Either way, a number's size could lie behind both.
 
 # %% [markdown]
 # ## Exercise 8 The logit lens
