@@ -5,6 +5,7 @@ import difflib
 import sys
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -68,7 +69,7 @@ def assignments(source: str) -> dict[str, ast.expr]:
 def begin(**parameters: Any) -> None:
     """Start a chapter: refuse a parameter of the wrong type, or one that papermill was given by a wrong name.
 
-    From here on, numlib's warnings are printed as part of the page.
+    From here on, numlib's warnings are printed as part of the page, each once.
     """
     from IPython import get_ipython
 
@@ -81,8 +82,10 @@ def begin(**parameters: Any) -> None:
     check_parameters(parameters)
     IN_FORCE.clear()
     IN_FORCE.update(parameters)
-    warnings.showwarning = _show_warning
+    warnings.showwarning = partial(_show_warning, set())
 
 
-def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stdout if issubclass(category, NumlibWarning) else sys.stderr)
+def _show_warning(shown: set[str], message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"Warning: {message}", file=sys.stdout if issubclass(category, NumlibWarning) else sys.stderr)

@@ -37,3 +37,17 @@ def test_types_are_not_guessed(parameters):
 def test_a_users_text_stays_text(text):
     (token,) = MarkdownIt().parseInline(literal(text))[0].children
     assert (token.type, token.content) == ("code_inline", text)
+
+
+def test_a_chapter_prints_each_warning_once():
+    script = """
+import warnings
+from numlib import NumlibWarning
+from numlib.runs import begin
+warnings.simplefilter("always")
+for chapter in range(2):
+    begin()
+    for message in "aba":
+        warnings.warn(message, NumlibWarning)
+"""
+    assert python("-c", script).stdout.splitlines() == ["Warning: a", "Warning: b"] * 2
