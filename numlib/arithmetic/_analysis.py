@@ -69,8 +69,8 @@ def error_link(table: pd.DataFrame, missed: Any, *, seed: int = 0) -> pd.Series:
     pandas.Series
         The ``share_of_errors`` with an operand among the ``missed`` values (the paper's figure); the same
         share among all pairs, the ``base_rate``; and the ``risk_ratio``, the error rate of such pairs over
-        that of the others, with its 95% interval ``low``, ``high``. A ratio of 1 means no link. If such pairs
-        have no error at all, resampling cannot bound the ratio, and ``high`` comes from Wilson's interval.
+        that of the others, with its 95% interval ``low``, ``high``. A ratio of 1 means no link. Resampling
+        cannot move an error rate of 0 or 1, so there Wilson's interval widens the bounds.
     """
     wrong = ~table.correct.to_numpy()
     exposed = np.isin(table[["a", "b"]], missed).any(axis=1)
@@ -80,6 +80,10 @@ def error_link(table: pd.DataFrame, missed: Any, *, seed: int = 0) -> pd.Series:
     low, high = ratio_interval(drawn[0] * drawn[3], drawn[1] * drawn[2])
     if at_risk and other and not hit:
         high = wilson(0, at_risk)[1] * safe / other
+    if hit and other and hit == at_risk:
+        low = min(low, wilson(hit, at_risk)[0] * safe / other)
+    if hit and other and other == safe:
+        high = max(high, hit / at_risk / wilson(other, safe)[0])
     with np.errstate(divide="ignore", invalid="ignore"):
         shares = {"share_of_errors": hit / wrong.sum(), "base_rate": exposed.mean()}
         return pd.Series(shares | {"risk_ratio": hit * safe / (at_risk * other), "low": low, "high": high})

@@ -43,6 +43,13 @@ def test_links_that_cannot_be_measured():
     assert spared.risk_ratio == 0 and spared.high > 1
 
 
+def test_a_model_that_is_nearly_always_wrong_gives_no_false_certainty():
+    hopeless = arithmetic.error_link(with_errors(draw(1)), MISSED)
+    assert hopeless.low < hopeless.risk_ratio == 1 < hopeless.high
+    few = arithmetic.error_link(with_errors(draw(0.97) | (GRID.a == 7)).query("b > 96"), [7])
+    assert few.low < 1 < few.risk_ratio
+
+
 def test_auroc_matches_scikit_learn_with_ties():
     wrong = draw(0.1)
     table = with_errors(wrong).assign(probability=(np.random.default_rng(1).random(len(GRID)) - 0.3 * wrong).round(1))
