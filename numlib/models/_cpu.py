@@ -1,7 +1,9 @@
 """What makes long runs of packed batches faster on a CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional as F
@@ -26,33 +28,47 @@ def tuned_for_cpu(model: LanguageModel, prompts: int = _WORTH_TUNING) -> Iterato
             undo.callback(model.network.set_attn_implementation, model.network.config._attn_implementation)
             model.network.set_attn_implementation("eager")
             for module in model.network.base_model.modules():
-                _reorder(model, module, undo, swap=True)
+                if _is_bfloat16_product(model, module):
+                    _reorder(model, module, undo)
         yield
 
 
 @contextmanager
 def tuned_head(model: LanguageModel) -> Iterator[None]:
-    """The same for the output head. It may be the input embeddings too, so here the matrix is copied."""
+    """Spare the output head the emulation of bfloat16. It may be the input embeddings too, so it cannot be swapped."""
+    head = model.network.get_output_embeddings()
     with ExitStack() as undo:
-        if _applies(model):
-            _reorder(model, model.network.get_output_embeddings(), undo, swap=False)
+        if _applies(model) and _is_bfloat16_product(model, head) and not cpu_has_bfloat16():
+            replace_forward(head, partial(_in_float32, head.weight.float(), head.bias), undo)
         yield
 
 
-def _reorder(model: LanguageModel, module: torch.nn.Module, undo: ExitStack, swap: bool) -> None:
-    if model.dtype != "bfloat16" or type(module) is not torch.nn.Linear or "forward" in vars(module):
-        return
-    undo.callback(vars(module).pop, "forward", None)
+def replace_forward(module: torch.nn.Module, forward: Callable[..., Any], undo: ExitStack) -> None:
+    """Give one module another forward pass, until ``undo`` closes."""
+    if "forward" in vars(module):  # accelerate's
+        undo.callback(setattr, module, "forward", module.forward)
+    else:
+        undo.callback(delattr, module, "forward")
+    vars(module)["forward"] = forward
+
+
+def _is_bfloat16_product(model: LanguageModel, module: torch.nn.Module) -> bool:
+    return model.dtype == "bfloat16" and type(module) is torch.nn.Linear and "forward" not in vars(module)
+
+
+def _in_float32(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+    """Summing in float32 and rounding once is what bfloat16 hardware does, and far faster than its emulation."""
+    return F.linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
+
+
+def _reorder(model: LanguageModel, module: Any, undo: ExitStack) -> None:
     if not cpu_has_bfloat16():
-        # Summing in float32 and rounding once is what bfloat16 hardware does, and far faster than its emulation.
-        bias = None if module.bias is None else module.bias.float()
-        vars(module)["forward"] = lambda x: F.linear(x.float(), module.weight.float(), bias).to(x.dtype)
+        replace_forward(module, partial(_in_float32, module.weight, module.bias), undo)
         return
     blocked = torch.ops.mkldnn._reorder_linear_weight(module.weight.data, model._batch_tokens)
-    vars(module)["forward"] = lambda x: torch.ops.mkldnn._linear_pointwise(x, blocked, module.bias, "none", [], "")
-    if swap:
-        undo.callback(lambda: setattr(module.weight, "data", blocked.to_dense()))
-        module.weight.data = module.weight.new_empty(0)
+    replace_forward(module, lambda x: torch.ops.mkldnn._linear_pointwise(x, blocked, module.bias, "none", [], ""), undo)
+    undo.callback(lambda: setattr(module.weight, "data", blocked.to_dense()))
+    module.weight.data = module.weight.new_empty(0)
 
 
 def _applies(model: LanguageModel) -> bool:

@@ -1,17 +1,20 @@
 """The forward pass in two halves: the state that reaches the output head, and the token chosen from it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from accelerate.utils import align_module_device
 
 from numlib.models._batches import Batch, Tokens, run_batches, shrink
-from numlib.models._cpu import tuned_head
+from numlib.models._cpu import replace_forward, tuned_head
 from numlib.models._model import LanguageModel
 
 _RESCORED = 8
+# On a CPU, logits come in parts of this many, which fit in 32 MB. The allocator can reuse such a block, but takes a
+# larger one fresh from the system each time, and those page faults can cost more than the product.
+_CPU_LOGITS = 7_000_000
 
 
 class _Reached(Exception):
@@ -75,14 +78,31 @@ def logits_from(model: LanguageModel, states: torch.Tensor) -> torch.Tensor:
         return model.network(input_ids=token, attention_mask=token + 1, use_cache=False).logits[0].float()
 
 
+@contextmanager
+def _trunk_run_once(model: LanguageModel) -> Iterator[None]:
+    """For many calls of `logits_from`, each of which would read all the weights for a token that it discards."""
+    forward, outputs = model.network.base_model.forward, []
+
+    def once(*args: Any, **kwargs: Any) -> Any:
+        if not outputs:
+            outputs.append(forward(*args, **kwargs))
+        return outputs[0]
+
+    with ExitStack() as undo:
+        if model.network.base_model is not model.network:
+            replace_forward(model.network.base_model, once, undo)
+        yield
+
+
 @torch.no_grad()
 def choose(model: LanguageModel, states: torch.Tensor) -> tuple[list[int], list[float]]:
     """The greedy token over the whole vocabulary for each state, and its probability."""
     tokens: list[int] = []
     probabilities: list[float] = []
-    with tuned_head(model) if len(states) >= 512 else nullcontext():
+    most = _CPU_LOGITS // len(model.tokenizer) if model.device.type == "cpu" else 2048
+    with _trunk_run_once(model), tuned_head(model) if len(states) > most else nullcontext():
         while len(tokens) < len(states):
-            part = states[len(tokens) :][: max(1, min(model._batch_tokens // 2, 2048))]
+            part = states[len(tokens) :][: max(1, min(model._batch_tokens // 2, most))]
             try:
                 logits = logits_from(model, part)
                 best = logits.max(-1)

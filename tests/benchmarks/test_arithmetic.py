@@ -33,12 +33,13 @@ def rate(work, pairs):
 def test_packed_batches_against_generate():
     model, grid = load_model(GRANITE), make_pairs("add")
     scale = 1 if model.device.type == "cpu" else 16
-    pairs = grid[200_000:][: 1024 * scale]
+    pairs = grid[200_000:][: 4096 * scale]
     generated(model, pairs[:32], 32)
     rates = {}
     for size in np.array([16, 32, 64, 128]) * scale:
         rates[size], _ = rate(lambda part, size=size: generated(model, part, size), pairs[: 128 * scale])
     best = max(rates, key=rates.get)
+    short, _ = rate(lambda part: evaluate(model, "add", part), pairs[: 1024 * scale])
     ours, table = rate(lambda part: evaluate(model, "add", part), pairs)
     again, answers = rate(lambda part: generated(model, part, best), pairs[: 256 * scale])
     sampled, _ = rate(lambda part: evaluate(model, "add", part), make_pairs("add", 512))
@@ -48,6 +49,7 @@ def test_packed_batches_against_generate():
         + ", ".join(f"{r:.0f}/s at {n}" for n, r in rates.items())
     )
     print(f"evaluate: {ours:.0f}/s on the grid, {ours / theirs:.1f} times generate's best of {theirs:.0f}/s")
+    print(f"evaluate: {short:.0f}/s on a quarter of that, as the first call: {short / theirs:.1f} times")
     print(f"evaluate: {sampled:.0f}/s on a sample of 512, which shares less: {sampled / theirs:.1f} times")
     print(f"the same answer to {np.mean(table.reply[: len(answers)] == answers):.1%} of {len(answers)} pairs")
     assert ours >= 2.2 * theirs

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import DISTILGPT2, one_at_a_time, tiny_model
 
 from numlib import NumlibError
-from numlib.models import _batches, _cpu, load_model
+from numlib.models import _batches, _cpu, _forward, load_model
 from numlib.models._cpu import tuned_for_cpu, tuned_head
 from numlib.models._forward import choose, final_states, logits_from
 from numlib.models._greedy import continue_greedily
@@ -154,6 +154,19 @@ def test_cpu_tuning_changes_no_result_and_is_undone(monkeypatch, kind, dtype):
         raise KeyboardInterrupt
     torch.testing.assert_close(dict(model.network.state_dict()), weights, atol=0, rtol=0)
     assert torch.equal(logits_from(model, final_states(model, SEQUENCES)), expected)
+
+
+@pytest.mark.parametrize("kind", ["llama", "phi", "gpt2"])
+def test_logits_in_parts_choose_alike_and_run_the_trunk_once(monkeypatch, kind):
+    model, passes = tiny_model(kind), []
+    states = final_states(model, SEQUENCES)
+    expected = logits_from(model, states).softmax(-1).max(-1)
+    monkeypatch.setattr(_forward, "_CPU_LOGITS", 3 * len(model.tokenizer))
+    model.network.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+    tokens, chances = choose(model, states)
+    assert tokens == expected.indices.tolist() and chances == pytest.approx(expected.values.tolist(), rel=1e-4)
+    assert len(states) > 3 and len(passes) == 1
+    assert torch.equal(final_states(model, SEQUENCES), states)
 
 
 def test_a_tie_in_bfloat16_is_decided_in_float32():
