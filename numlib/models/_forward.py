@@ -81,7 +81,8 @@ def logits_from(model: LanguageModel, states: torch.Tensor) -> torch.Tensor:
 @contextmanager
 def _trunk_run_once(model: LanguageModel) -> Iterator[None]:
     """For many calls of `logits_from`, each of which would read all the weights for a token that it discards."""
-    forward, outputs = model.network.base_model.forward, []
+    forward = model.network.base_model.forward
+    outputs: list[Any] = []
 
     def once(*args: Any, **kwargs: Any) -> Any:
         if not outputs:
