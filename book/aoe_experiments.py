@@ -171,9 +171,10 @@ say(
     "points of the majority rate. Our learned table is clearly above that baseline on",
     f"{(100 * learned.low > poster.baseline).sum()}.",
 )
+short = poster.AOE - (100 * adelic.accuracy).round(2)
 say(
-    "Our AOE reaches the poster's accuracy on",
-    f"{listed((100 * adelic.accuracy).round(2) >= poster.AOE)}. Its training ended before it",
+    f"Our AOE reaches the poster's accuracy on {listed(short <= 0)}, and misses it by less",
+    f"than a point on {listed((short > 0) & (short < 1))}. Its training ended before it",
     f"had clearly left the majority rate on {listed(adelic.low <= ours.accuracy['majority'])}.",
 )
 say(
@@ -183,9 +184,10 @@ say(
 )
 
 # %% [markdown]
-# Two cautions. Weaving 6, Schubert 4 and mHeight 8 have three seeds, but the other ten have
+# Three cautions. Weaving 6, Schubert 4 and mHeight 8 have three seeds, but the other ten have
 # one, so their intervals count the luck of the test rows and not the luck of training. A
-# gap there may close with another seed. And the stored runs are short: on the largest
+# gap there may close with another seed. The settings were tuned on brief runs of those three,
+# and may suit a larger dataset less well. And the stored runs are short: on the largest
 # datasets they end before one pass through the rows. A miss shows what this budget buys,
 # and does not refute the poster's figure.
 #
@@ -212,7 +214,7 @@ means = by_code.accuracy.groupby("method", sort=False).mean()
 say(
     f"Averaged over these datasets and {repeated.seeds.max()} seeds, the accuracies are",
     ", ".join(f"{name} {mean:.1%}" for name, mean in means.items()) + ".",
-    f"Clearly ahead of the frozen random table on any of them: {listed(ahead > 0)}.",
+    f"Codes that clearly beat the frozen random table on any of them: {listed(ahead > 0)}.",
 )
 
 # %% [markdown]
@@ -225,10 +227,12 @@ say(
 # again.
 #
 # One part needs a word. The poster adds a *2-D code* for each cell's row and column. When a
-# number's whole grid is one token, that adds the same constant to every token, and can tell
-# the network nothing; it can only get in the way. It carries information if each *cell* is a
-# token, which is the poster's other possible reading. The last two rows try that with a small
-# grid, on a task with short rows: whether one number divides another.
+# number's whole grid is one token, that adds the same constant to every token, which can tell
+# the network nothing. We *centre* every positional code, by taking away its mean over the
+# tokens, and that removes the constant. The row *positions not centred* leaves it in. The 2-D
+# code does carry information if each *cell* is a token, which is the poster's other possible
+# reading. The last two rows try that with a small grid, on a task with short rows: whether one
+# number divides another.
 
 # %%
 parts = aoe.over_seeds(named(results["ablations"]), ["method", "dataset"])

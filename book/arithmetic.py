@@ -164,7 +164,7 @@ for task, table in answers.items():
         rows.append({"run": f"{name.split('/')[-1]}, stored", "task": task, **rate})
 show(
     pd.DataFrame(rows).sort_values("run", kind="stable"),
-    {"error_rate": ".2%", "pairs": ","},
+    {"error_rate": ".2%", "pairs": ",", "errors": ","},
 )
 
 sums, rate = answers["add"], error_rate(answers["add"])
@@ -219,14 +219,16 @@ places = arithmetic.errors_by_digit(sums)
 if len(distances):
     top = distances.iloc[0]
     digits = [
-        f"the place of {row.place} in {row.share:.0%} ({row.low:.0%} to {row.high:.0%})"
-        for row in places.itertuples()
+        f"the {name} digit in {row.share:.0%} ({row.low:.0%} to {row.high:.0%})"
+        for name, row in zip(
+            ("units", "tens", "hundreds"), places.itertuples(), strict=False
+        )
     ]
     rates = [f"{row.error_rate:.2%} with {row.carries}" for row in carries.itertuples()]
     say(
         f"Of {distances.errors.sum():,} wrong numbers, **{top.share:.0%} are off by",
         f"{top.distance:+.0f}** (95% interval {top.low:.0%} to {top.high:.0%}).",
-        f"The wrong digit is at {', '.join(digits)}.",
+        f"The fault involves {', '.join(digits)}.",
         f"By number of carries, the error rate is {', '.join(rates)}.",
     )
 else:
@@ -299,8 +301,8 @@ for row in table2.head(3).itertuples():
     kind = {"add": "sums", "sub": "differences"}[row.task]
     if np.isnan(row.low):
         say(
-            f"The {row.probe} probe misses {row.missed} of the values, which",
-            f"{row.base_rate:.0%} of the {kind} have as an operand: no ratio can be formed.",
+            f"The {row.probe} probe misses {row.missed} of the values. No ratio can be",
+            f"formed: that takes {kind} with such an operand and without, and some errors.",
         )
         continue
     verdict = (
@@ -349,9 +351,10 @@ else:
     )
 
 # %% [markdown]
-# Take care with either sign. Margins and errors can both change with a number's size, and
-# that alone would correlate them. Only [changing the embeddings](intervention.ipynb) can
-# show a cause.
+# Take care with either sign, here and in the risk ratios. Small numbers can be the hardest
+# for a probe to read and yet the easiest for a model to add, and that alone would make a low
+# margin look like a protection. Only [changing the embeddings](intervention.ipynb) can show
+# a cause.
 #
 # ## Summary
 #

@@ -101,7 +101,10 @@ for task in wording:
 problems = {key: rows for key, rows in problems.items() if len(rows) >= 4}
 
 # %% tags=["remove-input"]
-counts = [f"{len(rows)} {kind} for {task}" for (task, kind), rows in problems.items()]
+nouns = {"add": "sums", "sub": "differences"}
+counts = [
+    f"{len(rows)} {kind} {nouns[task]}" for (task, kind), rows in problems.items()
+]
 say(
     f"From {origin(table)} we picked problems, and kept those that come out the same way",
     f"here: {', '.join(counts)}.",
@@ -213,7 +216,7 @@ for task in wording:
 # %% tags=["remove-input"]
 for task, correlation, low, high, control in rows:
     say(
-        f"For {task}, head strengths in right and wrong answers correlate at",
+        f"Head strengths in right and wrong {nouns[task]} correlate at",
         f"**{correlation:.2f}** (95% interval {low:.2f} to {high:.2f}). With heads",
         f"shuffled, 97.5% of correlations are below {control:.2f}.",
         "The same heads are at work in both."
@@ -232,7 +235,7 @@ if not rows:
 # Heads are only part of the sum. Here they are, layer by layer, beside the MLPs.
 
 # %%
-name, first = next(iter(parts.items()))
+first = next(iter(parts.values()))
 plots.layer_totals(first)
 
 # %% tags=["remove-input"]
@@ -240,10 +243,13 @@ by_layer = abs(first.heads.sum(axis=2)) + abs(first.mlps)
 late = -max(1, by_layer.shape[1] // 4)
 share = by_layer[:, late:].sum(axis=1) / by_layer.sum(axis=1)
 half = 1.96 * share.std(ddof=1) / np.sqrt(len(share))
+task, kind = next(iter(problems))
 say(
-    f"Over {len(share)} problems ({name}), the last {-late} of {by_layer.shape[1]} layers",
+    f"In {len(share)} {kind} {nouns[task]}, the last {-late} of {by_layer.shape[1]} layers",
     f"supply **{share.mean():.0%}** (± {half:.0%}) of all direct effects by size. An even",
-    f"spread would give them {-late / by_layer.shape[1]:.0%}.",
+    f"spread would give them {-late / by_layer.shape[1]:.0%}. Of a mean logit difference",
+    f"of {first.difference.mean():z.1f}, the MLPs write {first.mlps.sum(1).mean():z.1f} and",
+    f"the heads {first.heads.sum((1, 2)).mean():z.1f}.",
 )
 found = {"low": share.mean() - half, "high": share.mean() + half, "n": len(share)}
 record("effect of the last quarter of layers", found | {"share": share.mean()}, "share")
@@ -258,7 +264,8 @@ record("effect of the last quarter of layers", found | {"share": share.mean()}, 
 # - Integrated gradients work on any model, but approximately, and relative to a baseline.
 # - The split by head is exact, but sees only what writes straight to the output.
 #
-# Neither method changes anything. The [next chapter](layers.ipynb) does.
+# Both methods only watch. The [next chapter](layers.ipynb) also changes what a layer holds,
+# to see whether the answer follows.
 #
 # ## Exercises
 #

@@ -103,7 +103,7 @@ spiky = sparsity(emb, shuffles=39, seed=seed)
 # %% tags=["remove-input"]
 say(
     f"The {len(emb)} number vectors of {literal(emb.source)} have a sparsity of",
-    f"**{spiky.score:.2f}**. Over 39 shuffles it is {spiky.shuffled:.2f}",
+    f"**{spiky.score:.2f}**. Over 39 shuffles it is {spiky.shuffled:.3f}",
     f"(95% interval {spiky.low:.3f} to {spiky.high:.3f}).",
     "The spectrum is sparser than that of every shuffle."
     if spiky.score > spiky.high
@@ -179,7 +179,7 @@ print("highest peaks at", np.sort(spectrum(marked).peaks(5).frequency))
 
 # %%
 rounded = residue_kappa(marked.vectors, marked.values, moduli=[10], seed=seed)
-show(rounded, {"accuracy": ".0%", "kappa": ".2f"})
+show(rounded, {"accuracy": ".0%", "kappa": "z.2f"})
 
 # %% [markdown]
 # The classifier recognises the multiples of ten and guesses the other nine digits, so

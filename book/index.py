@@ -132,15 +132,20 @@ plots.helix(helix)
 
 # %% tags=["remove-input"]
 unseen = aoe.over_seeds(stored("unseen", "aoe"), ["test", "task", "method"])
-larger = unseen.query("test == 'larger' and method in ['AOE', 'learned', 'random']")
-designed, learned, _ = larger.query("task == 'divisibility'").itertuples()
-say(
-    "In a stored run, small networks learn from numbers below 300 and are tested on larger",
-    "ones. With a code from number theory, they tell whether one number divides another",
-    f"**{designed.accuracy:.0%}** of the time (95% interval {designed.low:.0%} to",
-    f"{designed.high:.0%}), and with learned vectors {learned.accuracy:.0%}. Chance is 50%.",
+rivals = unseen.query(
+    "task == 'divisibility' and method in ['AOE', 'learned', 'random']"
 )
-plots.method_scores(larger)
+by_test = rivals.set_index(["test", "method"])
+gaps, larger = by_test.loc["gaps", "AOE"], by_test.loc["larger", "AOE"]
+say(
+    "In a stored run, small networks learn whether one number divides another, from four",
+    "fifths of the numbers below 300. With a code from number theory, they are right about",
+    f"the *gaps* **{gaps.accuracy:.0%}** of the time (95% interval {gaps.low:.0%} to",
+    f"{gaps.high:.0%}), and with learned vectors {by_test.accuracy['gaps', 'learned']:.0%}.",
+    f"About *larger* numbers the code scores {larger.accuracy:.0%} ({larger.low:.0%} to",
+    f"{larger.high:.0%}). Chance is 50%.",
+)
+plots.method_scores(rivals.query("test != 'tenths'"), rows="test")
 
 # %% [markdown]
 # The code, AOE, helps where it makes the answer visible, and not everywhere.

@@ -134,9 +134,11 @@ else:
 plots.edit_effects(repairs)
 
 # %% [markdown]
-# Marks to the left of the dotted line are improvements; whiskers are 95% intervals. An edit
-# *fixes* some problems and *breaks* others; McNemar's test asks whether one count is larger
-# than the other by more than chance.
+# Marks to the left of the dotted line are improvements. An edit *fixes* some problems and
+# *breaks* others; McNemar's test asks whether one count is larger than the other by more than
+# chance. It takes the problems to be independent, although errors gather on a few operands.
+# The whiskers are 95% intervals that allow for this, so they are the sterner test. We call a
+# change clear only if it passes both.
 
 
 # %% tags=["remove-input"]
@@ -144,13 +146,14 @@ def tabulate(table):
     p_value = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in table.p_value]
     short = table.assign(edit=table.edit.str.split(",").str[0], p_value=p_value)
     columns = ["task", "edit", "mode", "pairs", "before", "fixed", "broken", "p_value"]
-    formats = {"pairs": ","}
+    formats = dict.fromkeys(["pairs", "errors", "fixed", "broken"], ",")
     show(short[columns].rename(columns={"before": "errors"}), formats)
 
 
 def verdicts(table):
     record("share of errors removed", table, "removed", "task", "edit", "mode")
     names = {"add": "sums", "sub": "differences", "mul": "products"}
+    edited = {"input rows": "in the input rows", "tied head too": "in the head too"}
     real = table[~table.edit.str.contains("random")]
     for task, rows in real.groupby("task", sort=False):
         sentences = []
@@ -160,7 +163,7 @@ def verdicts(table):
             effect = "**fewer errors**" if sure and row.low > 0 else effect
             effect = "**more errors**" if sure and row.high < 0 else effect
             sentences.append(
-                f"{effect} with the {row.mode} ({row.before} → {row.after})"
+                f"edited {edited[row.mode]}, {effect} ({row.before:,} → {row.after:,})"
             )
         say(f"On {rows.pairs.iloc[0]:,} {names[task]}: {'; '.join(sentences)}.")
 
@@ -224,8 +227,8 @@ if best.before:
 # turns down with the rest.
 #
 # The table shows this, in the errors that `granite-4.0-350m` makes on development pairs with
-# the tied head edited (a stored run; the sums are estimated from a sample). The first row is
-# the plain filter of our planted example, at half strength, and each other row names what it
+# the tied head edited (a stored run; the sums are estimated from a sample). *Plain* is the
+# filter of our planted example, at half strength, and each later row names what it
 # changes. *Start* spares smaller numbers; *divisors* keeps what the multiples of each number up
 # to it share. Our default is the best for sums among those that do products no harm.
 
@@ -244,8 +247,9 @@ heads = [f"of {sums.pairs[0]:,} sums", f"of {products.pairs[0]:,} products"]
 show(pd.DataFrame(rows, columns=["smoothing", *heads]))
 
 # %% [markdown]
-# Does smoothing help another model? Here is every stored run of addition. SmolLM3's is of
-# the plain filter, and has a poor prompt on purpose, since with a good one it hardly errs.
+# Does smoothing help another model? Here is the share of errors removed in every stored run of
+# addition. SmolLM3's is of the plain filter, and has the poor prompt `#{a}+{b}=` on purpose,
+# since with a good one it hardly errs.
 
 # %% tags=["remove-input"]
 others = pd.concat(
@@ -254,21 +258,9 @@ others = pd.concat(
     .assign(model=name.split("/")[-1])
     for name in stored_models("edits")
 )
-others = others.assign(
-    edit=others.edit.str.split(",").str[0], template=others.template.map(repr)
-)
-columns = [
-    "model",
-    "edit",
-    "mode",
-    "pairs",
-    "before",
-    "after",
-    "removed",
-    "low",
-    "high",
-]
-show(others[[*columns, "template"]], {"pairs": ",", "removed": ".0%"})
+others = others.assign(edit=others.edit.str.split(",").str[0], errors=others.before)
+columns = ["model", "edit", "mode", "pairs", "errors", "removed", "low", "high"]
+show(others[columns], {"pairs": ",", "removed": ".0%"})
 
 # %% [markdown]
 # ## What does it cost?
@@ -284,20 +276,21 @@ if costs is None:
     costs = arithmetic.compare_perplexity(
         lm, {"smoothing": smoothed, "random": control}
     )
-costs = costs.assign(edit=costs.edit.str.replace(", as large as ", ", as "))
-show(costs, {"before": ".1f", "after": ".1f", "change": "+.1%"})
 
 # %% tags=["remove-input"]
-say(
-    f"In {origin(costs)}, smoothing changes the perplexity of number tokens by",
-    " and by ".join(
+own = costs[~costs.edit.str.contains("repair")]
+own = own.assign(edit=own.edit.str.split(",").str[0]).drop(columns="after")
+show(own, {"before": ".1f", "change": "+.1%"})
+for edit in ("smoothing", "the repair"):
+    changes = [
         f"**{row.change:+.0%}** ({row.low:+.0%} to {row.high:+.0%}; {row.mode})"
-        for row in costs.query(
-            "edit == 'smoothing' and tokens == 'numbers'"
-        ).itertuples()
-    )
-    + ".",
-)
+        for row in costs.query("edit == @edit and tokens == 'numbers'").itertuples()
+    ]
+    if changes:
+        say(
+            f"In {origin(costs)}, {edit} changes the perplexity of number tokens by",
+            f"{' and by '.join(changes)}.",
+        )
 
 # %% [markdown]
 # If the trade suits you, `lm.save("new-folder")` inside the `with` block writes a model

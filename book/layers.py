@@ -180,7 +180,8 @@ long = layers.read_long_numbers(lm, 9, 6000 if full else 2000, layers=early, see
 plots.by_layer(long, "read exactly (%)", series="part")
 
 # %% [markdown]
-# Here is each part in the layer that read its *training* numbers best:
+# Here is each group, and the whole number, in the layer that read its *training* numbers
+# best. The control is the last group with its values dealt at random.
 
 # %% tags=["remove-input"]
 best = long[long.layer == long.part.map(long.attrs["best_layer"])]
@@ -241,22 +242,34 @@ plots.by_layer(patched, "answers that follow (%)", column="follows")
 
 # %% [markdown]
 # Once attention has copied the operand away, nothing done at its own token can matter, so
-# even the whole state stops working. An exact answer is a stern test, too. The table adds a
-# gentler one: how far the model's preference between the two sums has *moved*, where 1 is all
-# the way. Merely erasing $a$ moves it half way, as the control shows.
+# even the whole state stops working. In the table, the answer *stays* if it is still $a + b$.
+# An exact answer is a stern test, so the last column adds a gentler one: how far the model's
+# preference between the two sums has *moved*, where 1 is all the way. Merely erasing $a$ moves
+# it half way, as the control shows.
 
 
 # %% tags=["remove-input"]
+def against(one, other):
+    if one.low > other.high:
+        return "clearly above"
+    return "clearly below" if one.high < other.low else "not clearly apart from"
+
+
 def report(table, layer, what):
     rows = table[table.layer == layer]
     record(f"answers that follow {what}", rows, "follows", "layer", "method")
-    say(
-        f"In layer {layer}, over {rows.n.iloc[0]} trials. Asked for the other sum outright,",
-        f"the model is right in {table.attrs['ceiling']:.0%}.",
-        "**These fits use the true answer.**" * table.attrs["uses_answer"],
-    )
     formats = {"follows": ".0%", "stays": ".0%", "moved": "z.2f"}
     show(rows.drop(columns=["layer", "n"]), formats)
+    found = {row.method: row for row in rows.itertuples()}
+    waves = found.get("spectral fit") or found["steered"]
+    control, pca = found["control"], found.get("PCA as large as spectral")
+    say(
+        f"In layer {layer}, the answer follows waves alone in **{waves.follows:.0%}** of",
+        f"{waves.n} trials, which is {against(waves, control)} the control"
+        + (f" and {against(waves, pca)} PCA of equal size." if pca else "."),
+        f"Asked for the other sum outright, the model is right in {table.attrs['ceiling']:.0%}.",
+        "**These fits use the true answer.**" * table.attrs["uses_answer"],
+    )
 
 
 report(patched, inner[0], "a patched operand")
@@ -288,7 +301,8 @@ report(layers.patch_sum(states, late, trials, seed=seed), late[-1], "a patched s
 # - Set the probe beside the logit lens, or the last layers will flatter it.
 # - A number of several tokens has no embedding, but its last token has a state. That is how
 #   the rest of this book treats a model that reads digit by digit.
-# - Readable is not used. Patch the fit, beside as many principal components and a control.
+# - What is readable need not be used. Patch the fit, beside as many principal components and
+#   a control.
 #
 # The [next chapter](intervention.ipynb) turns from patching one prompt to editing the model.
 #

@@ -342,22 +342,20 @@ claim(
     "clearly ahead",
 )
 reached = (100 * adelic.accuracy).round(2) >= poster.AOE
-trained = adelic.low > majority.accuracy
+short = (poster.AOE - 100 * adelic.accuracy)[~reached]
 claim(
     "AOE",
     "AOE's accuracies (results)",
     f"From {poster.AOE.min()}% to {poster.AOE.max():.0f}%.",
-    f"Our six-layer network reaches them on {reached.sum()} of {len(poster)} datasets, after reading at most {runs.tokens.max() / 1e6:.1f} million numbers. On {(~trained).sum()} it had not left the majority rate, so longer training may reach more.",
+    f"Our six-layer network reaches them on {reached.sum()} of {len(poster)} datasets, after reading at most {runs.tokens.max() / 1e6:.1f} million numbers. It is within a point on {(short < 1).sum()} more, and at worst {short.max():.0f} points short. Longer training may reach more.",
     reached,
     "at least the poster's figure",
 )
 parts = aoe.over_seeds(stored("ablations", "aoe"), ["method", "task"]).set_index(
     "method"
 )
-with_code, without = (
-    parts.loc[["AOE", "cells"]],
-    parts.loc[["no 2-D code", "cells, no 2-D code"]],
-)
+with_code = parts.loc[["positions not centred", "cells"]]
+without = parts.loc[["AOE", "cells, no 2-D code"]]  # centring removes a constant code
 claim(
     "AOE",
     "The 2-D positional code helps (method)",
@@ -414,8 +412,8 @@ report("AOE")
 
 # %% [markdown]
 # Here is the poster's table, dataset by dataset. Where our AOE falls short of the poster's
-# but clearly beats the poster's baseline, the result holds in part. Where our short training
-# ended before the network had left the majority rate, it has tested nothing.
+# but is clearly nearer to it than to the poster's baseline, the result holds in part. Where it
+# is not, a few minutes of training cannot tell a wrong figure from one out of their reach.
 
 # %% tags=["remove-input"]
 rows = pd.DataFrame(
@@ -425,11 +423,11 @@ rows = rows.assign(poster_baseline=poster.baseline, poster_AOE=poster.AOE)
 rows = rows.assign(
     our_AOE=100 * adelic.accuracy, low=100 * adelic.low, high=100 * adelic.high
 )
-both = zip(reached, reached | (rows.low > poster.baseline), strict=True)
-tests = [each * int(tested) for each, tested in zip(both, trained, strict=True)]
+nearer = reached | (rows.low > (poster.baseline + poster.AOE) / 2)
+tests = [[hit, True] if near else [] for hit, near in zip(reached, nearer, strict=True)]
 show(
     rows.assign(verdict=[verdict(each) for each in tests]),
-    dict.fromkeys(rows.columns[1:], ".1f"),
+    dict.fromkeys(rows.columns[1:], ".2f"),
 )
 
 series = {
