@@ -84,8 +84,9 @@ numbers.widget()
 # ## One sum
 #
 # Blue [heads](attribution.ipynb) push toward the right answer, and red ones away from it.
-# Below, the [logit lens](layers.ipynb) ranks the right answer among all numbers in each layer.
-# See how late it reaches first place, and hover to see which number led before.
+# They may well cancel, since the MLPs can write the answer without them. Below, the
+# [logit lens](layers.ipynb) ranks the right answer among all numbers in each layer. See how
+# late it reaches first place, and hover to see which number led before.
 
 # %%
 sums = SumView(lm, template)

@@ -111,8 +111,9 @@ else:
     plots.edit_effects(edits).show()
 
 # %% [markdown]
-# The edit turns down whatever is not a strong wave, and needs no training.
-# [Repairing the embeddings](intervention.ipynb) sets it beside a random edit, and counts
+# The edit turns down whatever is not a strong wave, and needs no training. A mark to the left
+# of the dotted line means fewer errors; a grey one is a random edit of the same size.
+# [Repairing the embeddings](intervention.ipynb) explains the two ways to apply it, and counts
 # what it costs on ordinary text.
 #
 # ## What does a number look like?
@@ -140,8 +141,9 @@ gaps, larger = by_test.loc["gaps", "AOE"], by_test.loc["larger", "AOE"]
 say(
     "In a stored run, small networks learn whether one number divides another, from four",
     "fifths of the numbers below 300. With a code from number theory, they are right about",
-    f"the *gaps* **{gaps.accuracy:.0%}** of the time (95% interval {gaps.low:.0%} to",
-    f"{gaps.high:.0%}), and with learned vectors {by_test.accuracy['gaps', 'learned']:.0%}.",
+    f"the other fifth, the *gaps*, **{gaps.accuracy:.0%}** of the time (95% interval",
+    f"{gaps.low:.0%} to {gaps.high:.0%}), and with learned vectors",
+    f"{by_test.accuracy['gaps', 'learned']:.0%}.",
     f"About *larger* numbers the code scores {larger.accuracy:.0%} ({larger.low:.0%} to",
     f"{larger.high:.0%}). Chance is 50%.",
 )

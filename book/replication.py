@@ -269,7 +269,7 @@ for theirs in published("intervention").itertuples():
         f"Repairing misread rows mends {TASKS[theirs.task]} (Section 4)",
         f"Errors go from {theirs.before}% to {theirs.after}% on {theirs.model}, with four rows moved.",
         f"On {short(GRANITE)}, with {edits.attrs['repaired_tokens']} rows moved, errors in {rows.pairs.iloc[0]:,} go from {rows.before.iloc[0]} to "
-        + " and to ".join(f"{row.after} ({row.mode})" for row in rows.itertuples())
+        + " and to ".join(f"{row.after:,} ({row.mode})" for row in rows.itertuples())
         + ".",
         rows.low > 0,
         "clearly fewer errors",

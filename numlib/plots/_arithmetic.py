@@ -53,7 +53,7 @@ def confidence(table: pd.DataFrame) -> go.Figure:
             x=compact(edges[1:] - 0.025),
             y=compact(100 * counts / max(counts.sum(), 1)),
             name=f"{name} ({counts.sum():,})",
-            marker={"color": colour, "pattern": {"shape": pattern}},
+            marker={"color": colour, "pattern": {"shape": pattern}, "line": {"color": colour, "width": 1}},
             hovertemplate="%{y:.1f}%",
         )
     return figure

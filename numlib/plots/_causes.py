@@ -38,6 +38,7 @@ def heads(groups: Mapping[str, "LogitParts"]) -> go.Figure:
     figure = make_subplots(rows, 2, subplot_titles=titles, horizontal_spacing=0.05, vertical_spacing=0.2 / rows)
     for index, parts in enumerate(groups.values()):
         figure.add_heatmap(
+            y0=1,  # layer 0 is the embedding, throughout the book
             z=compact(parts.heads.mean(axis=0)),
             coloraxis="coloraxis",
             hovertemplate="layer %{y}, head %{x}: %{z:.3f}<extra></extra>",
@@ -48,7 +49,7 @@ def heads(groups: Mapping[str, "LogitParts"]) -> go.Figure:
     figure.update_yaxes(showgrid=False, zeroline=False).update_yaxes(title="layer", col=1)
     figure.update_yaxes(showticklabels=False, col=2).update_annotations(font_size=12)
     scale = {"colorscale": DIVERGING, "cmid": 0, "colorbar": colourbar("logit difference", y=1 + 0.1 / rows)}
-    return themed(figure, height=150 + 280 * rows, coloraxis=scale)
+    return themed(figure, height=150 + 280 * rows, coloraxis=scale, margin_b=55)
 
 
 def layer_totals(parts: "LogitParts") -> go.Figure:
@@ -57,7 +58,7 @@ def layer_totals(parts: "LogitParts") -> go.Figure:
     for name, each, colour in (("heads", parts.heads.sum(axis=2), BLUE), ("MLP", parts.mlps, ORANGE)):
         spread = compact(1.96 * each.std(axis=0) / np.sqrt(max(len(each) - 1, 1)))
         bars = {"array": spread, "color": GREY, "thickness": 1, "width": 0}
-        figure.add_bar(y=compact(each.mean(axis=0)), name=name, marker_color=colour, error_y=bars)
+        figure.add_bar(x0=1, y=compact(each.mean(axis=0)), name=name, marker_color=colour, error_y=bars)
     return figure
 
 

@@ -17,6 +17,7 @@ SEQUENTIAL = "Viridis"
 DOTS = plotly.colors.sequential.Viridis[2:]  # without the darkest end, which a dark page would swallow
 DIVERGING = ((0, RED), (0.5, "rgba(128,128,128,0.06)"), (1, BLUE))
 
+_CONTROLS = ("random", "majority", "shuffled control")
 _AXIS = {"gridcolor": FAINT, "zerolinecolor": GREY, "zerolinewidth": 1, "automargin": True, "title": {"standoff": 8}}
 _WALL = {"gridcolor": "#9A9A9A", "zeroline": False, "showbackground": False, "showspikes": False}
 _TEMPLATE = go.layout.Template(
@@ -68,8 +69,10 @@ def add_dots(
 ) -> go.Figure:
     """A column as dots with their intervals: a line for each of the ``rows``, a colour for each ``series``."""
     table = table.assign(low=table.low.fillna(table[column]), high=table.high.fillna(table[column]))
-    for index, (name, part) in enumerate(table.groupby(series, sort=False)):
-        colour = GREY if name in ("random", "majority", "shuffled control") else PALETTE[index % len(PALETTE)]
+    # Controls come last, so that a method has the same colour in figures with and without them.
+    parts = sorted(table.groupby(series, sort=False), key=lambda group: group[0] in _CONTROLS)
+    for index, (name, part) in enumerate(parts):
+        colour = GREY if name in _CONTROLS else PALETTE[index % len(PALETTE)]
         figure.add_scatter(
             x=compact(scale * part[column]),
             y=part[rows].map(text),
