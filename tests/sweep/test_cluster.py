@@ -86,6 +86,7 @@ def test_a_failing_model_costs_only_its_own_job_and_a_second_run_only_what_is_mi
     with opened(browser, home / "out/index.html") as page:
         page.locator(".numlib-figure .main-svg").first.wait_for()
         assert "no file sevens" in page.inner_text("body") and page.locator("body b").count() == 0
+        assert page.locator(".numlib-figure").first.locator(".legendtext").count() == 1  # the one run is named
 
     (kept,) = home.glob("out/notebooks/*/*.ipynb")
     written = kept.stat().st_mtime_ns
