@@ -28,7 +28,6 @@ sphinx:
     nb_merge_streams: true
     autodoc_typehints: none
     autodoc_member_order: bysource
-    autodoc_preserve_defaults: true
-    napoleon_use_ivar: true
+    napoleon_custom_sections: [[Attributes, params_style]]  # which lets one entry name several
     napoleon_use_rtype: false
     add_module_names: false

@@ -90,7 +90,8 @@ plots.spectrum(waves, spectrum(emb.shuffled(seed)))
 # so on, its *harmonics*. The table names the highest peaks.
 
 # %%
-show(waves.peaks(8), {"period": ".4g", "frequency": ".3f", "magnitude": ".2g"})
+highest = waves.peaks(8).rename(columns={"magnitude": "amplitude"})
+show(highest, {"period": ".4g", "frequency": ".3f", "amplitude": ".2g"})
 
 # %% [markdown]
 # To say how spiky a spectrum is, we take the share of its *power* (squared amplitude)

@@ -63,7 +63,7 @@ class Spectrum:
 
     @property
     def sparsity(self) -> float:
-        """The share of the power in the strongest 5% of frequencies: a little over 0.05 for noise, 1 at most."""
+        """The share of the power in the strongest 5% of frequencies, from just over 0.05 for noise up to 1."""
         return float(np.sort(self.power)[::-1][: round(_STRONGEST_SHARE * len(self.power))].sum())
 
     def peaks(self, n: int = 8) -> pd.DataFrame:

@@ -61,7 +61,7 @@ class LanguageModel:
 
     @property
     def dtype(self) -> str:
-        """The weights' type: ``"float32"``, ``"bfloat16"`` or ``"float16"``."""
+        """The weights' type, which is ``"float32"``, ``"bfloat16"`` or ``"float16"``."""
         return str(self.network.dtype).removeprefix("torch.")
 
     @property

@@ -100,6 +100,11 @@ def test_citations_come_from_the_bibliography(site):
     assert cited == set(re.findall(r"arxiv.org/abs/[\d.]+", (ROOT / "book/reference/references.bib").read_text()))
 
 
+def test_the_api_reference_takes_no_words_for_a_type(site):
+    page = BeautifulSoup((site / "book" / "reference" / "api.html").read_text(), "html.parser").article
+    assert "x_train, x_test" in page.get_text() and "Type:" not in page.get_text()
+
+
 def search_and_follow(page):
     page.locator(".search-button__button:visible").first.click()
     page.locator("input[name=q]:visible").fill("adele")
