@@ -248,8 +248,8 @@ show(pd.DataFrame(rows, columns=["smoothing", *heads]))
 
 # %% [markdown]
 # Does smoothing help another model? Here is the share of errors removed in every stored run of
-# addition. SmolLM3's is of the plain filter, and has the poor prompt `#{a}+{b}=` on purpose,
-# since with a good one it hardly errs.
+# addition. SmolLM3 gets the settings that were chosen on granite. It has the poor prompt
+# `#{a}+{b}=` on purpose, since with a good one it hardly errs.
 
 # %% tags=["remove-input"]
 others = pd.concat(
