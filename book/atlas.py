@@ -196,7 +196,7 @@ for name, revision in table.groupby("model", sort=False).revision.first().items(
     except NumlibError as error:
         say(f"{literal(name)} is left out: {literal(error)}")
 alike = compare_spaces(spaces, seed=seed)
-plots.space_map(alike, "rsa", "rank correlation of cosines (RSA)")
+plots.space_map(alike, "rsa", "RSA")
 
 # %% [markdown]
 # Look for pairs that are related by descent: distilgpt2 was distilled from GPT-2. Every
@@ -204,7 +204,7 @@ plots.space_map(alike, "rsa", "rank correlation of cosines (RSA)")
 # the 20 highest peaks that two models have in common:
 
 # %%
-plots.space_map(alike, "shared", "share of peaks in common")
+plots.space_map(alike, "shared", "peaks shared")
 
 # %% tags=["remove-input"]
 least, *_, most = alike.sort_values("rsa").itertuples()

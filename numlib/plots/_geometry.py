@@ -134,7 +134,7 @@ def helix(result: Helix) -> go.Figure:
         yaxis={"title": "sin", "range": [-reach, reach], "nticks": 4},
         zaxis={"title": "value", "nticks": 3},
         aspectmode="cube",
-        camera={"eye": {"x": 0.3, "y": -0.65, "z": 1.85}, "center": {"z": -0.05}},
+        camera={"eye": {"x": 0.1, "y": -0.9, "z": 2.2}, "center": {"x": -0.1, "z": -0.05}},
     )
     labels = [f"{period:g}" for period in result.periods]
     return add_slider(figure, "period ", labels, active=labels.index("10") if "10" in labels else 0)

@@ -20,6 +20,12 @@ PAGES = [_CONTENTS["root"], *(chapter["file"] for part in _CONTENTS["parts"] for
 DRAWN = (
     "[...document.querySelectorAll('.numlib-figure')].filter(f => f.querySelector('.main-svg') && f._fullData?.length)"
 )
+MISPLACED_TITLES = """figures => figures.flatMap(figure => {
+    const box = element => element.getBoundingClientRect(), [axis, tick] = ['.xtitle', '.xtick text'].map(
+        selector => figure.querySelector(selector));
+    const clipped = [...figure.querySelectorAll('.cbtitle text')].filter(title => box(title).right > box(figure).right);
+    return [...clipped, ...(axis && tick && box(axis).bottom < box(tick).bottom ? [axis] : [])];
+}).map(title => title.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +51,7 @@ def test_figures_and_maths_are_drawn_within_a_phones_width(browser, site, name):
         assert page.locator("[data-mml-node=merror], .no-webgl").count() == 0
         assert "$" not in "".join(page.locator(".numlib-figure text").all_text_contents())
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.locator(".numlib-figure").evaluate_all(MISPLACED_TITLES) == []
 
 
 def test_the_helix_slider_changes_the_data(browser, site):
