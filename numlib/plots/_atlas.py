@@ -10,11 +10,12 @@ def comparison(
     results: pd.DataFrame, title: str, rows: str = "case", series: str = "run", scale: float = 1
 ) -> go.Figure:
     """Rows of a sweep's results as dots with their intervals. ``title`` is for the axis, of the values × ``scale``."""
-    if results[rows].nunique() == 1 and results[series].nunique() > 1:
+    swap = results[rows].nunique() == 1 and results[series].nunique() > 1  # then the axis names each, not a legend
+    if swap:
         rows, series = series, rows
     count = results[series].nunique()
     height = 110 + 12 * min(count, 20) + results[rows].nunique() * (22 + 9 * min(count, 12))
-    return add_dots(themed(x=text(title), height=height, showlegend=count > 1), results, "value", rows, series, scale)
+    return add_dots(themed(x=text(title), height=height, showlegend=not swap), results, "value", rows, series, scale)
 
 
 def space_map(table: pd.DataFrame, column: str, title: str) -> go.Figure:

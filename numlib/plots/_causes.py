@@ -49,7 +49,7 @@ def heads(groups: Mapping[str, "LogitParts"]) -> go.Figure:
     figure.update_yaxes(showgrid=False, zeroline=False).update_yaxes(title="layer", col=1)
     figure.update_yaxes(showticklabels=False, col=2).update_annotations(font_size=12)
     scale = {"colorscale": DIVERGING, "cmid": 0, "colorbar": colourbar("logit difference", y=1 + 0.1 / rows)}
-    return themed(figure, height=150 + 280 * rows, coloraxis=scale, margin_b=55)
+    return themed(figure, height=150 + 280 * rows, coloraxis=scale)
 
 
 def layer_totals(parts: "LogitParts") -> go.Figure:

@@ -49,8 +49,6 @@ def write_page(results: pd.DataFrame, jobs: pd.DataFrame, out: Path) -> None:
     figures = []
     for measure, table in rows.groupby("measure", sort=False):
         figure = plots.comparison(table, str(measure))
-        if table.run.nunique() == 1:  # nothing else would say whose result it is
-            figure.update_layout(showlegend=True)
         figures.append((measure, figure, figure.to_json().replace("<", "\\u003c")))
     done, others = (list(jobs[(jobs.state == "done") == wanted].itertuples()) for wanted in (True, False))
     write_text(get_plotlyjs(), out / "assets" / "plotly.min.js")
