@@ -7,6 +7,7 @@ Start with :class:`SpectralProbe` and :func:`cross_validate`.
 """
 
 from numlib.probes._bilinear import BinaryProbe, SinusoidalProbe
+from numlib.probes._kernel import KernelProbe
 from numlib.probes._layers import scan_layers
 from numlib.probes._regression import DigitProbe, LinearProbe, LogLinearProbe
 from numlib.probes._residues import residue_kappa
@@ -17,14 +18,16 @@ from numlib.probes._validation import cross_validate
 
 # isort: split
 # For numlib's other packages. Only what `__all__` lists is public.
-from numlib.probes._layers import each_of, state_probe
+from numlib.probes._layers import state_probe
 from numlib.probes._studies import PROBES, SLOW, summary_row
+from numlib.probes._threads import each_of
 from numlib.probes._validation import CONTROLS, ENOUGH_VALUES, assign_folds, held_out, with_candidates
 
 __all__ = [
     "BinaryProbe",
     "CrossValidation",
     "DigitProbe",
+    "KernelProbe",
     "LinearProbe",
     "LogLinearProbe",
     "SinusoidalProbe",

@@ -1,27 +1,16 @@
 """Probing every layer of a model's activations."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_info, threadpool_limits
 
-from numlib._base import NumlibError, as_array, progress
+from numlib._base import NumlibError, as_array
 from numlib._fourier import MAX_SPAN
 from numlib.probes._spectral import SpectralProbe
+from numlib.probes._threads import each_of
 from numlib.probes._validation import ENOUGH_VALUES, as_targets, cross_validate, reads_unseen_values, with_candidates
-
-T = TypeVar("T")
-
-
-def each_of(work: Callable[[Any], T], items: Iterable[Any], label: str) -> list[T]:
-    """Run many small fits with one thread each, which beats giving all threads to one fit at a time."""
-    threads = min(max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1), 16)
-    items = list(items)
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as workers:
-        return list(progress(workers.map(work, items), label, total=len(items)))
 
 
 def state_probe(candidates: Any = None) -> SpectralProbe:

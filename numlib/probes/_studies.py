@@ -10,11 +10,11 @@ from sklearn.base import clone
 from numlib._base import NumlibError, progress, warn
 from numlib._stats import clustered
 from numlib.probes._bilinear import BinaryProbe, SinusoidalProbe
-from numlib.probes._layers import each_of
 from numlib.probes._probe import Probe, check_data
 from numlib.probes._regression import DigitProbe, LinearProbe, LogLinearProbe
 from numlib.probes._spectral import SpectralProbe
-from numlib.probes._validation import CONTROLS, SMALL, CrossValidation, cross_validate, with_candidates
+from numlib.probes._threads import SMALL, each_of
+from numlib.probes._validation import CONTROLS, CrossValidation, cross_validate, with_candidates
 
 PROBES: dict[str, type[Probe]] = {
     "linear": LinearProbe,

@@ -13,10 +13,10 @@ from numlib._stats import clustered
 from numlib.embeddings import as_reals
 from numlib.probes._probe import Probe, check_vectors, matched
 from numlib.probes._result import CrossValidation
+from numlib.probes._threads import SMALL
 
 CONTROLS = ("permuted", "gaussian")
 ENOUGH_VALUES = 25  # to hold a fifth out, and learn the waves from the rest
-SMALL = 2000  # rows
 _FOLDS = 20
 
 
@@ -129,9 +129,9 @@ def cross_validate(
     folds = min(folds, len(np.unique(clusters))) if run_length > 1 or folds == _FOLDS or not by_value else folds
     fold = assign_folds(clusters, folds, seed)
     tests = [fold == index for index in range(folds)][:max_folds]
+    found = (_by_scores if isinstance(probe, Probe) else _by_refitting)(probe, x, y, tests)
     # NumPy and SciPy each have a pool of threads; on small matrices the two only get in each other's way.
     with threadpool_limits(1 if len(x) <= SMALL else None, "blas"):
-        found = (_by_scores if isinstance(probe, Probe) else _by_refitting)(probe, x, y, tests)
         parts = list(progress(found, type(probe).__name__, total=len(tests), unit=" folds"))
     order, tested = np.argsort(np.concatenate([np.flatnonzero(test) for test in tests])), fold < len(tests)
     predictions, margins = (np.concatenate(each)[order] for each in zip(*parts, strict=True))
@@ -170,8 +170,10 @@ def _margins(scores: np.ndarray, classes: np.ndarray, truth: np.ndarray) -> np.n
 
 
 def _by_scores(probe: Probe, x: np.ndarray, y: np.ndarray, tests: list[np.ndarray]) -> _Folds:
-    for test, scores in zip(tests, probe._held_out_scores(x, y, tests), strict=True):
-        yield probe.candidates[scores.argmax(axis=1)], _margins(scores, probe.candidates, y[test])
+    return (
+        (probe.candidates[scores.argmax(axis=1)], _margins(scores, probe.candidates, y[test]))
+        for test, scores in zip(tests, probe._held_out_scores(x, y, tests), strict=True)
+    )
 
 
 def _by_refitting(estimator: Any, x: np.ndarray, y: np.ndarray, tests: list[np.ndarray]) -> _Folds:

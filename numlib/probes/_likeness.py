@@ -1,0 +1,124 @@
+"""The ways in which two integers can be alike. Each is a kernel, and the kernel probe learns how much each counts."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+KINDS = ("digits", "residues", "size", "combinations", "own")
+_MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 16, 20, 25, 50)
+_FAR = 30  # scales; exp of anything smaller would make slow, denormal products
+_CELLS = 2**16  # of a piece of a matrix, so that all its factors stay in the processor's cache
+
+#: A trait of a number, and how it is compared: two that differ by d are exp(-d / scale) alike. At scale 0 they have
+#: to be the same, and at BOTH, a trait that is true or false has to hold for both.
+Factor = tuple[str, float]
+BOTH = -1.0
+
+
+class Part(NamedTuple):
+    """The product of some factors."""
+
+    kind: str
+    factors: tuple[Factor, ...]
+
+    @property
+    def name(self) -> str:
+        words = {0.0: "same {}", BOTH: "both {}"}
+        return " and ".join(words.get(scale, "{} within {:g}").format(trait, scale) for trait, scale in self.factors)
+
+
+def _digit(place: int) -> str:
+    return ("units", "tens", "hundreds")[place] if place < 3 else f"digit {place + 1} from the right"
+
+
+def traits(values: np.ndarray) -> dict[str, np.ndarray]:
+    """What the parts compare. Digits are those that are written, so -37 has the units 7; its residue mod 5 is 3."""
+    size = np.abs(values)
+    written = size.astype(str)
+    length = np.char.str_len(written)
+    return {
+        **{_digit(place): size // 10**place % 10 for place in range(max(3, length.max()))},
+        **{f"residue mod {modulus}": values % modulus for modulus in _MODULI},
+        **{f"multiples of {step}": values % step == 0 for step in (5, 10, 100, 1000)},
+        "value": values,
+        "sign": values < 0,
+        "magnitude": size,
+        "length": length,
+        "logarithm": np.sign(values) * np.log1p(size),
+        "last two digits": size % 100,
+        "first digit": written.astype("U1").astype(np.int64),
+        "first two digits": written.astype("U2").astype(np.int64),
+        "leading digits": size / 10.0 ** (length - 1),
+        "digits before the zeros": np.char.rstrip(np.char.add("1", written), "0").astype(np.int64),
+    }
+
+
+def _listed(places: int, span: int) -> Iterator[tuple[str, list[tuple[Factor, ...]]]]:
+    def same(*names: str) -> tuple[Factor, ...]:
+        return tuple((name, 0.0) for name in names)
+
+    digits = [_digit(place) for place in range(places)]
+    pairs = dict.fromkeys([*combinations(digits[:3], 2), *zip(digits, digits[1:], strict=False)])
+    yield "digits", [((digit, scale),) for digit in digits for scale in (0, 2)]
+    yield "digits", [same(*pair) for pair in pairs]
+    yield "digits", [same("first digit"), same("first two digits"), same("first digit", "length")]
+    yield "digits", [same("digits before the zeros"), same("magnitude")]
+    yield "digits", [(("last two digits", scale),) for scale in (3, 12, 48)]
+    yield "residues", [same(f"residue mod {modulus}") for modulus in _MODULI]
+    yield "size", [(("value", 2.0 * 4**step),) for step in range(27) if 2 * 4**step <= max(span, 2)]
+    yield "size", [(("logarithm", 0.3),), (("logarithm", 1.5),), same("length"), same("sign")]
+    yield "combinations", [(("leading digits", scale),) for scale in (0.3, 2)]
+    yield "combinations", [same("units", "length"), same("tens", "length"), (("units", 0), ("logarithm", 0.5))]
+    nearby = [("units", 0, 30), ("units", 0, 200), ("units", 2, 50), ("tens", 0, 300), ("last two digits", 0, 300)]
+    nearby += [("last two digits", 12, 300), ("residue mod 2", 0, 30), ("residue mod 5", 0, 100)]
+    nearby += [("multiples of 5", BOTH, 100), ("multiples of 10", BOTH, 200)]
+    yield "combinations", [((trait, scale), ("value", within)) for trait, scale, within in nearby]
+    yield "combinations", [((f"multiples of {step}", BOTH),) for step in (5, 10, 100, 1000)]
+
+
+def parts_for(candidates: np.ndarray) -> list[Part]:
+    """The parts that suit some sorted values: more digits and wider scales for larger ones."""
+    places, span = len(str(np.abs(candidates).max())), int(candidates[-1] - candidates[0])
+    found, counts = [], {name: len(np.unique(trait)) for name, trait in traits(candidates).items()}
+    for kind, listed in _listed(places, span):
+        for factors in listed:
+            # A factor that all the values share adds nothing, and one that no two share makes noise by another name.
+            if not any(counts[name] == 1 or (scale == 0 and counts[name] == len(candidates)) for name, scale in factors):
+                found.append(Part(kind, factors))
+    return found
+
+
+def own_variances(values: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """How much of its own a value may have, in a row for each reason: small and round numbers have other uses."""
+    size, largest = np.abs(values), np.abs(candidates).max()
+    small = 1 - np.log1p(size) / np.log1p(largest)
+    reasons = [np.ones(len(values)), size < 10, size < 100, size % 10 == 0, size % 100 == 0, size / largest, small]
+    return np.array(reasons, dtype=np.float32)
+
+
+def _compared(trait_a: np.ndarray, trait_b: np.ndarray, scale: float) -> np.ndarray:
+    if scale <= 0:
+        return np.asarray((np.logical_and if scale == BOTH else np.equal)(trait_a[:, None], trait_b))
+    gaps = np.abs(trait_a[:, None] - trait_b).astype(np.float32)
+    return np.asarray(np.exp(np.maximum(gaps * np.float32(-1 / scale), -_FAR)))
+
+
+def likeness(parts: list[Part], a: np.ndarray, b: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Each part's matrix between the values ``a`` and ``b``; or, with weights, their weighted sum."""
+    both, step = traits(np.concatenate([a, b])), max(1, _CELLS // len(b))
+    result = np.empty((len(parts), len(a), len(b)) if weights is None else (len(a), len(b)), np.float32)
+    for start in range(0, len(a), step):
+        rows = slice(start, min(start + step, len(a)))
+        factors = {
+            (name, scale): _compared(both[name][rows], both[name][len(a) :], scale)
+            for name, scale in {factor for part in parts for factor in part.factors}
+        }
+        stack = np.empty((len(parts), rows.stop - start, len(b)), np.float32)
+        for matrix, part in zip(stack, parts, strict=True):
+            matrix[:] = factors[part.factors[0]]
+            for factor in part.factors[1:]:
+                matrix *= factors[factor]
+        result[..., rows, :] = stack if weights is None else np.tensordot(weights.astype(np.float32), stack, 1)
+    return result
