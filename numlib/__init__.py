@@ -2,7 +2,7 @@
 
 from numlib._base import NumlibError, NumlibWarning
 from numlib._version import __version__
-from numlib.embeddings import NumberEmbeddings, SplitNumbers, load_embeddings, plant_embeddings
+from numlib.embeddings import NumberEmbeddings, SplitNumbers, load_embeddings, plant_digits, plant_embeddings
 
 __all__ = [
     "NumberEmbeddings",
@@ -11,5 +11,6 @@ __all__ = [
     "SplitNumbers",
     "__version__",
     "load_embeddings",
+    "plant_digits",
     "plant_embeddings",
 ]

@@ -1,9 +1,15 @@
 """A vector for each number, whatever the tokenizer: the embeddings if there are any, else a layer's states."""
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from numlib._base import NumlibError, warn
 from numlib._stats import wilson
-from numlib.embeddings import Checkpoint, NumberEmbeddings, SplitNumbers, load_embeddings, read_saved
+from numlib.embeddings import Checkpoint, NumberEmbeddings, SplitNumbers, load_embeddings, plant_digits, read_saved
 from numlib.storage import Cache, stamps
 
 
@@ -20,8 +26,16 @@ def numbers_of(
     except SplitNumbers:
         if prefix.strip() or side != "input":
             raise
+    from numlib.models import load_model
+
+    return _states(source, revision, device, dtype, "states", lambda: load_model(source, revision, device, dtype))
+
+
+def _states(
+    source: str, revision: str | None, device: str, dtype: str, name: str, load: Callable[[], Any]
+) -> NumberEmbeddings:
     from numlib._devices import cpu_has_bfloat16, device_name, resolve_device
-    from numlib.models import load_model, number_states
+    from numlib.models import number_states
 
     checkpoint = Checkpoint.find(source, revision)
     precision = dtype, device_name(resolve_device(device)), cpu_has_bfloat16()  # "auto" depends on the last two
@@ -30,12 +44,31 @@ def numbers_of(
         parts = (checkpoint, checkpoint.base)
         return [precision, *((each.name, each.commit or stamps(each.name)) for each in parts)]
 
-    return Cache("embeddings", inputs).kept(
-        "states.safetensors",
-        lambda: number_states(load_model(source, revision, device, dtype)),
-        read_saved,
-        NumberEmbeddings.save,
-    )
+    cache = Cache("embeddings", inputs)
+    return cache.kept(f"{name}.safetensors", lambda: number_states(load()), read_saved, NumberEmbeddings.save)
+
+
+def rivals_of(
+    numbers: NumberEmbeddings, source: str, revision: str | None, device: str, dtype: str, seed: int
+) -> dict[str, NumberEmbeddings]:
+    """The two simplest other explanations of what :func:`numbers_of` gave, as tables of the same shape.
+
+    An untrained table of embeddings is noise. For states, the untrained network chooses its own best layer.
+    """
+    rivals = {"digit lookup": plant_digits(width=numbers.vectors.shape[1], values=numbers.values, seed=seed)}
+    if numbers.layer is None:
+        noise = np.random.default_rng([seed, 1]).standard_normal(numbers.vectors.shape)
+        return rivals | {"untrained": numbers.with_vectors(noise)}
+    if Path(source).expanduser().is_file():  # saved states, whose network is not at hand
+        return rivals
+    from numlib.models import load_untrained
+
+    try:
+        load = partial(load_untrained, source, revision, device, dtype, seed=seed)
+        return rivals | {"untrained": _states(source, revision, device, dtype, f"untrained-{seed}", load)}
+    except NumlibError as error:
+        warn(f"The untrained network is left out. {error}")
+        return rivals
 
 
 def outside_choice(states: NumberEmbeddings, seed: int) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def _probe(args: argparse.Namespace) -> None:
     from numlib._probe_report import as_text, probe_report
 
     numbers = numbers_of(args.model, args.revision, args.prefix, args.side, args.device or "auto", args.dtype or "auto")
-    report = probe_report(numbers, args.slow, args.seed or 0)
+    report = probe_report(numbers, args.slow, args.seed or 0, args.run_length or (50 if args.runs else None))
     print(json.dumps(report, indent=2) if args.json else as_text(report))
 
 
@@ -103,6 +103,10 @@ def _parser() -> argparse.ArgumentParser:
     probe = command("probe", _probe, "measure how exactly numbers can be read from a model's embeddings")
     probe.add_argument("model", metavar="MODEL", help=_MODEL)
     probe.add_argument("--slow", action="store_true", help="add the binary and sinusoidal probes (minutes)")
+    probe.add_argument(
+        "--runs", action="store_true", help="add the kernel probe, and a test with runs of neighbouring values held out"
+    )
+    probe.add_argument("--run-length", type=_count, metavar="N", help="of those runs (default: 50); implies --runs")
     probe.add_argument("--json", action="store_true", help="print JSON")
     probe.add_argument("--prefix", default="", help="text before the digits: ' ' for tokens with a leading space")
     probe.add_argument("--side", default="input", choices=("input", "output"), help="the embeddings, or the head")
@@ -130,7 +134,9 @@ def _parser() -> argparse.ArgumentParser:
     workshop.add_argument("--offline", action="store_true", help="add the model, and the wheels for this system")
 
     measure = command("measure", _measure, "run the long studies behind the book's stored tables; resumes")
-    measure.add_argument("studies", nargs="+", metavar="STUDY", help="probes, arithmetic, intervention or aoe")
+    measure.add_argument(
+        "studies", nargs="+", metavar="STUDY", help="probes, extrapolation, arithmetic, intervention, rivals or aoe"
+    )
     measure.add_argument(
         "--sample", type=_sample, action="append", default=[], metavar="TASK=N", help="N seeded pairs of a task's grid"
     )

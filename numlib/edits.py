@@ -10,7 +10,7 @@ from numlib._base import NumlibError
 from numlib._fourier import grid_length, transform
 from numlib.embeddings import NumberEmbeddings
 
-__all__ = ["random_edit", "remove_band", "smooth_embeddings"]
+__all__ = ["pca_edit", "random_edit", "remove_band", "smooth_embeddings"]
 
 MAX_DIVISORS = 2000
 _PRIOR = 5  # a ridge penalty: a divisor with this many multiples keeps half of what they share
@@ -93,11 +93,33 @@ def smooth_embeddings(
 
 def random_edit(original: NumberEmbeddings, edited: NumberEmbeddings, *, seed: int = 0) -> NumberEmbeddings:
     """The control for an edit: each row moves exactly as far as it did there, in a random direction."""
+    steps = np.random.default_rng(seed).standard_normal(original.vectors.shape)
+    steps *= (_distances(original, edited) / np.linalg.norm(steps, axis=1))[:, None]
+    return original.with_vectors(original.vectors + steps)
+
+
+def pca_edit(original: NumberEmbeddings, edited: NumberEmbeddings, *, components: int = 64) -> NumberEmbeddings:
+    """A rival that cleans rows and knows no values: each moves as far as it did there, toward its principal part.
+
+    That part is the row's projection on the table's first ``components``. A row that reaches it stops there.
+    """
+    if components < 1:
+        raise NumlibError(f"components must be at least 1, not {components}.")
+    steps = _principal_part(original.vectors, components) - original.vectors
+    shares = _distances(original, edited) / np.linalg.norm(steps, axis=1).clip(1e-30)
+    return original.with_vectors(original.vectors + shares.clip(max=1)[:, None] * steps)
+
+
+def _distances(original: NumberEmbeddings, edited: NumberEmbeddings) -> np.ndarray:
     if not np.array_equal(original.values, edited.values) or original.vectors.shape != edited.vectors.shape:
         raise NumlibError("The original and the edited embeddings must have the same values and width.")
-    steps = np.random.default_rng(seed).standard_normal(original.vectors.shape)
-    steps *= (np.linalg.norm(edited.vectors - original.vectors, axis=1) / np.linalg.norm(steps, axis=1))[:, None]
-    return original.with_vectors(original.vectors + steps)
+    return np.asarray(np.linalg.norm(edited.vectors - original.vectors, axis=1))
+
+
+def _principal_part(vectors: np.ndarray, components: int) -> np.ndarray:
+    centre = vectors.mean(axis=0)
+    left, strengths, right = np.linalg.svd(vectors - centre, full_matrices=False)
+    return np.asarray(centre + (left * strengths)[:, :components] @ right[:components])
 
 
 def remove_band(embeddings: NumberEmbeddings, low: float, high: float) -> NumberEmbeddings:
@@ -116,9 +138,7 @@ def keep_frequencies(embeddings: NumberEmbeddings, count: int, by: str, seed: in
     """
     choose = _strongest(count)
     if by == "pca":
-        centre = embeddings.vectors.mean(axis=0)
-        left, strengths, right = np.linalg.svd(embeddings.vectors - centre, full_matrices=False)
-        return embeddings.with_vectors(centre + (left * strengths)[:, : 2 * count] @ right[: 2 * count])
+        return embeddings.with_vectors(_principal_part(embeddings.vectors, 2 * count))
     shuffle = np.random.default_rng(seed).permutation
     return embeddings.with_vectors(
         _filtered(embeddings, lambda power: choose(shuffle(power) if by == "random" else power))

@@ -73,9 +73,11 @@ CALLS = {
     analysis.attribute_tokens: lambda lm: analysis.attribute_tokens(lm, SUMS[0], steps=8),
     analysis.logit_lens: lambda lm: analysis.logit_lens(lm, SUMS),
     analysis.patch: lambda lm: analysis.patch(lm, SUMS[:8], SUMS[-8:], "a"),
+    analysis.second_choice: lambda lm: analysis.second_choice(lm, SUMS).tolist(),
     analysis.steer: lambda lm: analysis.steer(lm, SUMS[:8], np.ones(32), [0] * 8),
     analysis.trace_errors: lambda lm: analysis.trace_errors(lm, SUMS),
     models.hidden_states: lambda lm: models.hidden_states(lm, ["12 plus 7", "5"]),
+    models.load_untrained: lambda lm: models.activations(models.load_untrained(lm, device=lm.device.type), SUMS[:3]),
     models.number_positions: lambda lm: models.number_positions(lm, ["12 plus 7"]),
     models.number_states: lambda lm: models.number_states(lm, 1, values=range(50)).vectors,
     arithmetic.evaluate: lambda lm: pd.concat(

@@ -9,7 +9,7 @@ from support import DISTILGPT2, save_checkpoint, tiny_model, tiny_network
 from numlib import NumlibError, arithmetic, load_embeddings, plant_embeddings
 from numlib._book.edits.comparison import correct_when_edited
 from numlib.arithmetic import compare_edits, evaluate, operand_prefix, random_edit, remove_band, smooth_embeddings
-from numlib.edits import keep_frequencies
+from numlib.edits import keep_frequencies, pca_edit
 from numlib.geometry import spectrum
 from numlib.models import load_model
 from numlib.probes import SinusoidalProbe, cross_validate
@@ -145,3 +145,13 @@ def test_ablation_has_its_controls_and_leaves_the_model_alone(granite, granite_r
     ]
     assert table.accuracy.drop(2).tolist() == [1, 0, 1, 1, 1]
     assert granite.tied and evaluate(granite, "add", [(321, 456)]).correct.all()
+
+
+def test_the_pca_rival_moves_each_row_as_far_and_toward_the_leading_components():
+    noisy, clean = (plant_embeddings(noise=each, trend=0) for each in (0.2, 0))
+    smoothed = smooth_embeddings(noisy)
+    rival = pca_edit(noisy, smoothed, components=7)
+    moves = [np.linalg.norm(each.vectors - noisy.vectors, axis=1) for each in (rival, smoothed)]
+    np.testing.assert_allclose(*moves, atol=1e-4)
+    assert (rival.vectors - clean.vectors).std() < 0.75 * (noisy.vectors - clean.vectors).std()
+    np.testing.assert_allclose(pca_edit(noisy, smoothed, components=64).vectors, noisy.vectors, atol=1e-4)

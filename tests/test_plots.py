@@ -73,6 +73,10 @@ FIGURES = {
         {(0, "x"): [3], (0, "y"): [2], (1, "x"): [4], (1, "y"): [-1], (1, "customdata"): [9]},
     ),
     "method_scores": ([table(task=["p", "q"], method="AOE")], percent("x")),
+    "mix_shares": (
+        [{"p": table("share", kind=["digits", "own"])}],
+        {(0, "x"): [20], (1, "x"): [70], (1, "y"): ["p"], (1, "customdata"): [[60, 75]]},
+    ),
     "padic_clusters": ([[2], 2], {(0, "y"): [1, -1], (0, "text"): ["0 = 0 in base 2", "1 = 1 in base 2"]}),
     "probe_accuracy": ([PROBES], percent("x") | {(0, "y"): ["linear", "spectral"]}),
     "shares": ([table("share", place=[1, 10], errors=3), "x", "y"], percent("y") | {(0, "x"): ["1", "10"]}),

@@ -16,7 +16,7 @@ from numlib.analysis._errors import (
 )
 from numlib.analysis._patching import patch, steer
 from numlib.analysis._side_effects import compare_perplexity
-from numlib.analysis._tracing import first_readable, trace_errors
+from numlib.analysis._tracing import first_readable, second_choice, trace_errors
 from numlib.models import Attribution, LogitParts
 
 # isort: split
@@ -42,6 +42,7 @@ __all__ = [
     "first_readable",
     "logit_lens",
     "patch",
+    "second_choice",
     "steer",
     "trace_errors",
 ]

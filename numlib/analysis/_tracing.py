@@ -9,7 +9,7 @@ import pandas as pd
 from numlib._base import NumlibError
 from numlib._stats import wilson
 from numlib.embeddings import as_values
-from numlib.models import At, LanguageModel, Prompts, activations, ask, chosen_layers
+from numlib.models import At, LanguageModel, Prompts, activations, answer_ranks, ask, chosen_layers
 from numlib.probes import ENOUGH_VALUES, each_of, state_probe
 
 VALUES = ["right", "wrong", "decoy"]
@@ -28,6 +28,7 @@ def trace_errors(
     """Read the answer from every layer, for up to ``n`` of the prompts to which the model gives a wrong integer.
 
     The probes are fitted on all the prompts' expected integers, but for the three values that are being looked for.
+    Set the result beside :func:`second_choice`.
 
     Returns
     -------
@@ -43,6 +44,15 @@ def trace_errors(
     states, wrong = activations(model, prompts, at, layers=wanted), answers[answers.outcome == "wrong number"]
     problems = wrong.sample(frac=1, random_state=seed).head(n)[["expected", "answer"]].rename_axis("row").reset_index()
     return traced(problems, lambda kept: states[:, kept.row], states, y, np.arange(y.min(), y.max() + 1), wanted)
+
+
+def second_choice(model: LanguageModel, prompts: Prompts) -> np.ndarray:
+    """For each prompt, whether the expected answer is the model's second choice, and not its first.
+
+    This is the baseline for :func:`trace_errors`: a probe that finds the right answer inside a wrong one may only be
+    seeing what the output itself nearly says. Of several tokens, one must be the second choice and the rest the first.
+    """
+    return np.array([(ranks - 1).sum() == 1 for ranks in answer_ranks(model, prompts)])
 
 
 def traced(

@@ -13,7 +13,7 @@ def load_network(checkpoint: Checkpoint, **options: Any) -> Any:
     # transformers would attach an adapter that it finds, but only if peft is installed, and without merging it.
     elsewhere = {"local_files_only": True} | ({"subfolder": "none"} if base.adapter else {})
     network, report = base.load(
-        _architecture(base), "weights", output_loading_info=True, adapter_kwargs=elsewhere, **options
+        architecture(base), "weights", output_loading_info=True, adapter_kwargs=elsewhere, **options
     )
     refuse_unmerged(base.name, report["unexpected_keys"])
     if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):  # they would be random
@@ -24,7 +24,7 @@ def load_network(checkpoint: Checkpoint, **options: Any) -> Any:
     return _merged(network, checkpoint) if checkpoint.adapter else network
 
 
-def _architecture(checkpoint: Checkpoint) -> Any:
+def architecture(checkpoint: Checkpoint) -> Any:
     """A causal language model, unless the checkpoint is of a kind that is not one. That is loaded as it was saved."""
     import transformers
 

@@ -44,3 +44,26 @@ def plant_embeddings(
     directions = np.linalg.qr(rng.standard_normal((width, signal.shape[1])))[0].T
     vectors = signal @ directions + noise * rng.standard_normal((len(numbers), width))
     return NumberEmbeddings(numbers, vectors, source="planted")
+
+
+def plant_digits(
+    noise: float = 1.0, *, width: int = 64, values: Sequence[int] | np.ndarray = range(1000), seed: int = 0
+) -> NumberEmbeddings:
+    """A random lookup by digit: the sum of one random vector for each place's digit and for the sign, plus noise.
+
+    It holds the decimal notation and nothing else, not even that 4 lies next to 5. So it is the control for any claim
+    that a model has learned more about numbers than how they are written.
+
+    Parameters
+    ----------
+    noise
+        Its standard deviation, as a multiple of the lookup's.
+    """
+    numbers, rng = as_values(values, "planted embeddings"), np.random.default_rng(seed)
+    if width < 1 or noise < 0:
+        raise NumlibError("The width must be at least 1, and noise cannot be negative.")
+    vectors = rng.standard_normal((2, width))[(numbers < 0).astype(int)]
+    for place in range(len(str(np.abs(numbers).max()))):
+        vectors += rng.standard_normal((10, width))[np.abs(numbers) // 10**place % 10]
+    vectors += noise * vectors.var(axis=0).mean() ** 0.5 * rng.standard_normal(vectors.shape)
+    return NumberEmbeddings(numbers, vectors, source="digit lookup")

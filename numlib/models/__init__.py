@@ -10,11 +10,12 @@ from numlib.models._model import LanguageModel
 from numlib.models._number_states import number_states
 from numlib.models._prompts import Prompts
 from numlib.models._states import activations, hidden_states, number_positions
+from numlib.models._untrained import load_untrained
 
 # isort: split
 # For numlib's other packages. Only what `__all__` lists is public.
 from numlib.models._asker import CHUNK, Asker, take_answers
-from numlib.models._contrast import Contrast
+from numlib.models._contrast import Contrast, answer_ranks
 from numlib.models._forward import next_tokens
 from numlib.models._gradients import Attribution, token_gradients
 from numlib.models._model import check_model
@@ -34,6 +35,7 @@ __all__ = [
     "ask",
     "hidden_states",
     "load_model",
+    "load_untrained",
     "number_positions",
     "number_states",
 ]

@@ -1,4 +1,4 @@
-"""Two answers to each prompt, weighed against each other in one pass."""
+"""Given answers, weighed in one pass: against each other, or against all else that the model could say."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from numlib._base import NumlibError
-from numlib.models._forward import next_logits
+from numlib.models._forward import next_logits, next_ranks
 from numlib.models._interventions import intervened
 from numlib.models._model import LanguageModel, check_model
 from numlib.models._prompter import Prompter
@@ -52,3 +52,17 @@ class Contrast:
             fork = next((cut for cut, pair in enumerate(zip(own, rival, strict=False)) if pair[0] != pair[1]), None)
             rows.append((*said, np.nan if fork is None else np.diff(logits[self._steps[i, tuple(own[:fork])]]).item()))
         return pd.DataFrame(rows, columns=["own", "rival", "lead"])
+
+
+def answer_ranks(model: LanguageModel, prompts: Prompts) -> list[np.ndarray]:
+    """For each token of each expected answer, its place among the model's choices after the ones before it."""
+    check_model(model)._require_generation()
+    prompter = Prompter(model, prompts)
+    encoded = prompter.encode()
+    answers = encoded.answer_tokens(prompter.prompts.expected)
+    with intervened(encoded) as tokens:
+        starts = [
+            [*own, *answer[:cut]] for own, answer in zip(tokens, answers, strict=True) for cut in range(len(answer))
+        ]
+        ranks = next_ranks(model, starts, [token for answer in answers for token in answer])
+    return np.split(ranks, np.cumsum([len(answer) for answer in answers])[:-1])

@@ -67,19 +67,33 @@ def last_logits(model: LanguageModel, batch: Batch) -> torch.Tensor:
 
 
 @torch.no_grad()
-def next_logits(model: LanguageModel, sequences: Sequence[Tokens], tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The greedy token after each sequence, and the logits there of its row of ``tokens``."""
+def _from_next_logits(
+    model: LanguageModel, sequences: Sequence[Tokens], tokens: np.ndarray, read: Callable[..., list[torch.Tensor]]
+) -> np.ndarray:
+    """The columns that ``read`` makes of the logits after each sequence, and of those of its row of ``tokens``."""
 
-    def read(logits: torch.Tensor, members: Any) -> torch.Tensor:
-        best, some = logits.max(-1), logits.gather(1, torch.tensor(tokens[members], device=logits.device))
-        check_finite(model, best.values.cpu().numpy(), "logits")
-        return torch.column_stack([best.indices.cpu().double(), some.cpu().double()])
+    def columns(logits: torch.Tensor, members: Any) -> torch.Tensor:
+        check_finite(model, logits.amax(-1).cpu().numpy(), "logits")
+        some = logits.gather(1, torch.tensor(tokens[members], device=logits.device))
+        return torch.column_stack([each.cpu().double() for each in read(logits, some)])
 
     if (states := final_states(model, sequences)) is None:
-        found = _in_order(model, sequences, lambda batch: read(last_logits(model, batch), batch.members), None)
-    else:
-        found = _through_head(model, states, read)
-    return found[:, 0].long().numpy(), found[:, 1:].numpy()
+        return _in_order(
+            model, sequences, lambda batch: columns(last_logits(model, batch), batch.members), None
+        ).numpy()
+    return _through_head(model, states, columns).numpy()
+
+
+def next_logits(model: LanguageModel, sequences: Sequence[Tokens], tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The greedy token after each sequence, and the logits there of its row of ``tokens``."""
+    found = _from_next_logits(model, sequences, tokens, lambda logits, some: [logits.max(-1).indices, some])
+    return found[:, 0].astype(np.int64), found[:, 1:]
+
+
+def next_ranks(model: LanguageModel, sequences: Sequence[Tokens], tokens: Sequence[int]) -> np.ndarray:
+    """The place of each sequence's token among the model's choices after it, from 1."""
+    above = _from_next_logits(model, sequences, np.c_[tokens], lambda logits, own: [(logits > own).sum(-1)])
+    return 1 + above[:, 0].astype(np.int64)
 
 
 @torch.no_grad()

@@ -36,23 +36,31 @@ def load_model(
     """
     from transformers import AutoConfig
 
-    if dtype != "auto" and dtype not in _DTYPES:
-        raise NumlibError(f"Unknown dtype {dtype!r}. Choose from 'auto', {', '.join(map(repr, _DTYPES))}.")
+    _check_dtype(dtype)
     if is_live(source):
         return _around(source, revision, device, dtype, tokenizer)
     place = placement(device)
     checkpoint = Checkpoint.find(source, revision)
     tokenizer = load_tokenizer(checkpoint) if tokenizer is None else tokenizer
-    chosen = _DTYPES.get(dtype) or checkpoint.base.load(AutoConfig, "configuration").dtype
-    slow = place == "cpu" and not (chosen == torch.bfloat16 and cpu_has_bfloat16())
-    if dtype == "auto" and (slow or chosen not in _DTYPES.values()):
-        chosen = torch.float32
+    chosen = weights_type(dtype, checkpoint.base.load(AutoConfig, "configuration").dtype, place)
     network = load_network(checkpoint, dtype=chosen, device_map=place).eval().requires_grad_(False)
     model = LanguageModel(network, tokenizer, checkpoint.name, checkpoint.commit)
     _ = model._layout  # refuses a model that cannot read text now, rather than at its first use
     if checkpoint.commit is not None and has_stored(checkpoint.name):
         model._as_loaded = model._fingerprint()
     return model
+
+
+def _check_dtype(dtype: str) -> None:
+    if dtype != "auto" and dtype not in _DTYPES:
+        raise NumlibError(f"Unknown dtype {dtype!r}. Choose from 'auto', {', '.join(map(repr, _DTYPES))}.")
+
+
+def weights_type(dtype: str, own: Any, place: str) -> torch.dtype:
+    """The type that was asked for; for "auto", the checkpoint's ``own`` where the device is fast in it."""
+    _check_dtype(dtype)
+    slow = place == "cpu" and not (own == torch.bfloat16 and cpu_has_bfloat16())
+    return _DTYPES.get(dtype) or (torch.float32 if slow or own not in _DTYPES.values() else own)
 
 
 def _around(source: Any, revision: str | None, device: str, dtype: str, tokenizer: Any) -> LanguageModel:

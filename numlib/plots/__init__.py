@@ -7,7 +7,7 @@ from numlib.plots._arithmetic import confidence, error_map, shares, token_errors
 from numlib.plots._causes import heads, layer_totals, token_scores
 from numlib.plots._geometry import circle, component_browser, components, coverage, helix, similarity, spectrum
 from numlib.plots._layers import by_layer, error_trace
-from numlib.plots._probes import decodable, kappa, learning_curves, margins, probe_accuracy
+from numlib.plots._probes import decodable, kappa, learning_curves, margins, mix_shares, probe_accuracy
 from numlib.plots._training import method_scores, training_curves
 
 # isort: split
@@ -77,6 +77,7 @@ __all__ = [
     "learning_curves",
     "margins",
     "method_scores",
+    "mix_shares",
     "padic_clusters",
     "probe_accuracy",
     "shares",

@@ -98,3 +98,24 @@ def kappa(table: pd.DataFrame) -> go.Figure:
             hovertemplate="mod %{x}: %{y:.2f}",
         )
     return figure
+
+
+def mix_shares(mixes: Mapping[str, pd.DataFrame]) -> go.Figure:
+    """Tables from :func:`numlib.probes.kernel_mix`, by label, as one stacked bar each."""
+    table = pd.concat([mix.assign(label=text(name)) for name, mix in mixes.items()])
+    figure = themed(x="share of the variance (%)", height=150 + 44 * len(mixes), barmode="stack", xaxis_range=[0, 100])
+    for index, (kind, rows) in enumerate(table.groupby("kind", sort=False)):
+        figure.add_bar(
+            x=compact(100 * rows.share),
+            y=rows.label,
+            name=text(kind),
+            orientation="h",
+            marker_color=GREY if kind == "own" else PALETTE[index % len(PALETTE)],
+            text=[f"{100 * share:.0f}" * (share >= 0.045) for share in rows.share],
+            textposition="inside",
+            insidetextanchor="middle",
+            textangle=0,
+            customdata=compact(100 * rows[["low", "high"]]),
+            hovertemplate="%{x:.1f}% (%{customdata[0]:.1f} to %{customdata[1]:.1f})",
+        )
+    return figure.update_layout(legend_traceorder="normal").update_yaxes(autorange="reversed", type="category")

@@ -17,7 +17,7 @@ SEQUENTIAL = "Viridis"
 DOTS = plotly.colors.sequential.Viridis[2:]  # without the darkest end, which a dark page would swallow
 DIVERGING = ((0, RED), (0.5, "rgba(128,128,128,0.06)"), (1, BLUE))
 
-_CONTROLS = ("random", "majority", "shuffled control")
+_CONTROLS = ("random", "majority", "shuffled control", "shuffled", "digit lookup", "untrained")
 _AXIS = {"gridcolor": FAINT, "zerolinecolor": GREY, "zerolinewidth": 1, "automargin": True, "title": {"standoff": 8}}
 _WALL = {"gridcolor": "#9A9A9A", "zeroline": False, "showbackground": False, "showspikes": False}
 _TEMPLATE = go.layout.Template(

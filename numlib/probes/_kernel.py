@@ -14,6 +14,7 @@ from numlib.probes._threads import SMALL, side_by_side
 
 MAX_VALUES = 10_000  # time grows with their cube, and memory with their square
 _AT_ONCE = 1000  # candidates
+_OUTLIER = 10
 
 
 class KernelProbe(Probe):
@@ -40,6 +41,8 @@ class KernelProbe(Probe):
     classes_
         The candidates, ascending.
     """
+
+    solver = "marginal likelihood"
 
     def __init__(self, *, shrinkage: float = 0.75, candidates: Any = None) -> None:
         self.shrinkage = shrinkage
@@ -110,8 +113,18 @@ def _predicted(mix: Mix, rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarr
 
 def _whitened(means: np.ndarray, errors: np.ndarray, shrinkage: float) -> np.ndarray:
     """``means`` times the inverse of the shrunk covariance, by way of the smaller of the errors' two Gram matrices."""
-    level = shrinkage * (float(np.square(errors).sum()) / errors.shape[1] or 1.0)
-    errors, wide = errors * np.float32(((1 - shrinkage) / level) ** 0.5), errors.shape[1] > len(errors)
-    gram = errors @ errors.T if wide else errors.T @ errors
-    inverse = np.linalg.inv(gram + np.eye(len(gram))).astype(np.float32)
-    return np.asarray(means - means @ errors.T @ inverse @ errors if wide else means @ inverse) / np.float32(level)
+    wide = errors.shape[1] > len(errors)
+    gram = (errors @ errors.T if wide else errors.T @ errors).astype(np.float64)
+    level = shrinkage * _typical(np.linalg.eigvalsh(gram)) * len(gram) / errors.shape[1]
+    inverse = np.linalg.inv(gram * (1 - shrinkage) / level + np.eye(len(gram))).astype(np.float32)
+    if wide:
+        return np.asarray(means - means @ errors.T @ inverse @ errors * np.float32((1 - shrinkage) / level)) / level
+    return np.asarray(means @ inverse) / level
+
+
+def _typical(variances: np.ndarray) -> float:
+    """Their mean, if none counts for more than ten times that: a layer's states often have a few huge directions."""
+    level = mean = float(variances.mean())
+    for _ in range(20):
+        level = float(variances.clip(0, _OUTLIER * level).mean())
+    return max(level, 1e-3 * mean) or 1.0

@@ -1,7 +1,7 @@
 """The ways in which two integers can be alike. Each is a kernel, and the kernel probe learns how much each counts."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +22,6 @@ class Part(NamedTuple):
 
     kind: str
     factors: tuple[Factor, ...]
-
-    @property
-    def name(self) -> str:
-        words = {0.0: "same {}", BOTH: "both {}"}
-        return " and ".join(words.get(scale, "{} within {:g}").format(trait, scale) for trait, scale in self.factors)
 
 
 def _digit(place: int) -> str:
@@ -60,16 +55,16 @@ def _listed(places: int, span: int) -> Iterator[tuple[str, list[tuple[Factor, ..
         return tuple((name, 0.0) for name in names)
 
     digits = [_digit(place) for place in range(places)]
-    pairs = dict.fromkeys([*combinations(digits[:3], 2), *zip(digits, digits[1:], strict=False)])
+    pairs = dict.fromkeys([*combinations(digits[:3], 2), *pairwise(digits)])
     yield "digits", [((digit, scale),) for digit in digits for scale in (0, 2)]
     yield "digits", [same(*pair) for pair in pairs]
     yield "digits", [same("first digit"), same("first two digits"), same("first digit", "length")]
     yield "digits", [same("digits before the zeros"), same("magnitude")]
     yield "digits", [(("last two digits", scale),) for scale in (3, 12, 48)]
     yield "residues", [same(f"residue mod {modulus}") for modulus in _MODULI]
-    yield "size", [(("value", 2.0 * 4**step),) for step in range(27) if 2 * 4**step <= max(span, 2)]
+    yield "size", [(("value", 2.0 * 4**step),) for step in range(28) if 4**step <= 2 * span]
     yield "size", [(("logarithm", 0.3),), (("logarithm", 1.5),), same("length"), same("sign")]
-    yield "combinations", [(("leading digits", scale),) for scale in (0.3, 2)]
+    yield "size", [(("leading digits", scale),) for scale in (0.3, 2)]  # size up to a power of ten: 34 is like 350
     yield "combinations", [same("units", "length"), same("tens", "length"), (("units", 0), ("logarithm", 0.5))]
     nearby = [("units", 0, 30), ("units", 0, 200), ("units", 2, 50), ("tens", 0, 300), ("last two digits", 0, 300)]
     nearby += [("last two digits", 12, 300), ("residue mod 2", 0, 30), ("residue mod 5", 0, 100)]
@@ -85,7 +80,9 @@ def parts_for(candidates: np.ndarray) -> list[Part]:
     for kind, listed in _listed(places, span):
         for factors in listed:
             # A factor that all the values share adds nothing, and one that no two share makes noise by another name.
-            if not any(counts[name] == 1 or (scale == 0 and counts[name] == len(candidates)) for name, scale in factors):
+            if not any(
+                counts[name] == 1 or (scale == 0 and counts[name] == len(candidates)) for name, scale in factors
+            ):
                 found.append(Part(kind, factors))
     return found
 
@@ -106,9 +103,9 @@ def _compared(trait_a: np.ndarray, trait_b: np.ndarray, scale: float) -> np.ndar
 
 
 def likeness(parts: list[Part], a: np.ndarray, b: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Each part's matrix between the values ``a`` and ``b``; or, with weights, their weighted sum."""
+    """Each part's matrix between the values ``a`` and ``b``; or their sum for each row of ``weights``."""
     both, step = traits(np.concatenate([a, b])), max(1, _CELLS // len(b))
-    result = np.empty((len(parts), len(a), len(b)) if weights is None else (len(a), len(b)), np.float32)
+    result = np.empty((*((len(parts),) if weights is None else weights.shape[:-1]), len(a), len(b)), np.float32)
     for start in range(0, len(a), step):
         rows = slice(start, min(start + step, len(a)))
         factors = {

@@ -7,8 +7,8 @@ import numpy as np
 from numlib.probes._likeness import Part, likeness, own_variances, parts_for
 
 _FLOOR = 1e-4  # of the variance is always a value's own, which keeps noiseless vectors solvable
+MOST_VALUES = 1000  # that the weights are fitted to
 _BLOCK = 250  # values
-_BLOCKS = 4
 _MOMENTUM = 0.7
 
 
@@ -30,9 +30,9 @@ class Mix:
         Gram matrix, it is stationary where tr(PASA) = tr(PA) for each part P. A step multiplies P's weight by the ratio
         of the two, with momentum.
         """
-        parts, count = parts_for(candidates), min(_BLOCKS, -(-len(values) // _BLOCK))
-        blocks = []
-        for rows in np.array_split(np.random.default_rng(0).permutation(len(values))[: _BLOCKS * _BLOCK], count):
+        parts, blocks = parts_for(candidates), []
+        drawn = np.random.default_rng(0).permutation(len(values))[:MOST_VALUES]
+        for rows in np.array_split(drawn, -(-len(drawn) // _BLOCK)):
             stack = likeness(parts, values[rows], values[rows]).reshape(len(parts), len(rows) ** 2)
             blocks.append((stack, own_variances(values[rows], candidates), x[rows] @ x[rows].T / x.shape[1]))
         weights = np.full(len(parts) + len(blocks[0][1]), 1 / (len(parts) + 1), np.float32)

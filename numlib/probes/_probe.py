@@ -97,6 +97,11 @@ class Probe(ClassifierMixin, BaseEstimator):
     def _candidates_for(self, values: np.ndarray) -> np.ndarray:
         hundreds = range(values.min() // 100 * 100, (values.max() // 100 + 1) * 100)
         given = hundreds if self.candidates is None else self.candidates
+        if self.candidates is None and len(given) > MAX_CANDIDATES:
+            raise NumlibError(
+                f"The values reach over {len(given):,} integers, and the limits are {MAX_CANDIDATES:,} candidates. "
+                "Set `candidates` to the values that may occur."
+            )
         check_size(len(values), len(given))
         candidates = np.unique(as_values(given, "the candidates"))
         if (outside := np.setdiff1d(values, candidates)).size:

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from numlib._base import NumlibError, progress, warn
 from numlib._stats import clustered
 from numlib.probes._bilinear import BinaryProbe, SinusoidalProbe
+from numlib.probes._kernel import KernelProbe
 from numlib.probes._probe import Probe, check_data
 from numlib.probes._regression import DigitProbe, LinearProbe, LogLinearProbe
 from numlib.probes._spectral import SpectralProbe
@@ -24,13 +25,14 @@ PROBES: dict[str, type[Probe]] = {
     "digit": DigitProbe,
     "spectral": SpectralProbe,
 }
+ALL_PROBES = PROBES | {"kernel": KernelProbe}  # which runs only when it is named
 SLOW = ("binary", "sinusoidal")
 
 
 def summary_row(name: str, control: str | None, result: CrossValidation) -> dict[str, Any]:
     return {
         "probe": name,
-        "solver": getattr(PROBES[name](), "solver", "closed form"),
+        "solver": getattr(ALL_PROBES[name](), "solver", "closed form"),
         "data": control or "real",
         "folds": len(np.unique(result.folds)),
         "n": len(result.values),
@@ -48,6 +50,7 @@ def compare_probes(
     controls: Sequence[str] = CONTROLS,
     folds: int = 20,
     slow_folds: int | None = None,
+    run_length: int = 1,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Cross-validate several probes on the same folds, each beside its controls: the paper's Figure 1.
@@ -55,11 +58,13 @@ def compare_probes(
     Parameters
     ----------
     probes
-        Any of linear, log-linear, binary, sinusoidal, digit and spectral, with their default settings.
+        Any of linear, log-linear, binary, sinusoidal, digit, spectral and kernel, with their default settings.
     folds
         With fewer values than this, each value is a fold.
     slow_folds
         Test the binary and sinusoidal probes on only this many of the folds.
+    run_length
+        As for :func:`cross_validate`. At 1, a tested value's neighbours are in training, which is interpolation.
 
     Returns
     -------
@@ -67,8 +72,8 @@ def compare_probes(
         ``probe``, ``solver``, ``data`` (real, or a control), the ``folds`` and ``n`` rows tested, ``accuracy``
         and its 95% interval ``low``, ``high``.
     """
-    if unknown := [name for name in probes if name not in PROBES]:
-        raise NumlibError(f"Unknown probe {unknown[0]!r}. Choose from {', '.join(map(repr, PROBES))}.")
+    if unknown := [name for name in probes if name not in ALL_PROBES]:
+        raise NumlibError(f"Unknown probe {unknown[0]!r}. Choose from {', '.join(map(repr, ALL_PROBES))}.")
     vectors, values = check_data(vectors, values)
     if values.min() < 0 and "log-linear" in probes and len(set(probes)) > 1:
         warn("The log-linear probe is left out, since negative values have no logarithm.")
@@ -77,14 +82,16 @@ def compare_probes(
 
     def row(run: tuple[str, str | None]) -> dict[str, Any]:
         name, control = run
-        most = slow_folds if name in SLOW else None
-        return summary_row(
-            *run, cross_validate(PROBES[name](), vectors, values, folds, seed, control=control, max_folds=most)
-        )
+        options: dict[str, Any] = {
+            "control": control,
+            "run_length": run_length,
+            "max_folds": slow_folds if name in SLOW else None,
+        }
+        return summary_row(*run, cross_validate(ALL_PROBES[name](), vectors, values, folds, seed, **options))
 
     # Small closed-form fits run side by side, the last first since it takes longest.
     # The others use all cores, and much memory, by themselves.
-    small = [run for run in runs if run[0] not in SLOW and len(values) <= SMALL][::-1]
+    small = [run for run in runs if run[0] not in (*SLOW, "kernel") and len(values) <= SMALL][::-1]
     done = dict(zip(small, each_of(row, small, "probes"), strict=True))
     return pd.DataFrame([done.get(run) or row(run) for run in progress(runs, "probes")])
 

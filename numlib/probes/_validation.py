@@ -126,6 +126,8 @@ def cross_validate(
     clusters = None if by_value else _clusters(x, y, groups, run_length)
     x, y = controlled(x, y, control, seed, by_value)
     clusters = (y // run_length if run_length > 1 else y) if clusters is None else clusters
+    if run_length > 1 and np.ptp(clusters) == 0:
+        raise NumlibError(f"All the values lie in one run of {run_length}, so none is left to learn from. Shorten it.")
     folds = min(folds, len(np.unique(clusters))) if run_length > 1 or folds == _FOLDS or not by_value else folds
     fold = assign_folds(clusters, folds, seed)
     tests = [fold == index for index in range(folds)][:max_folds]

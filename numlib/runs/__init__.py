@@ -1,7 +1,8 @@
 """What a chapter needs to run under papermill: checked parameters, and sentences and tables for its page."""
 
 from numlib._book.chapter.evidence import aoe_results, origin, stored_for
-from numlib._book.chapter.numbers import load_numbers
+from numlib._book.chapter.generalising import held_out_tests
+from numlib._book.chapter.numbers import load_numbers, load_rivals
 from numlib._book.chapter.page import literal, say, show, skip_rest, skippable
 from numlib._book.chapter.parameters import begin
 from numlib._book.chapter.records import atlas_results, record, run_labels
@@ -10,8 +11,10 @@ __all__ = [
     "aoe_results",
     "atlas_results",
     "begin",
+    "held_out_tests",
     "literal",
     "load_numbers",
+    "load_rivals",
     "origin",
     "record",
     "run_labels",

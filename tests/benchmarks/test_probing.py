@@ -1,4 +1,4 @@
-"""The spectral probe's time, the command's time, and time and memory at 10,000 values."""
+"""The spectral and kernel probes' times, the command's time, and time and memory at 10,000 values."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ import pytest
 from support import GPT2, GRANITE, ROOT, SMOLLM3, python, timed
 
 from numlib import load_embeddings
-from numlib.probes import SpectralProbe, cross_validate
+from numlib.probes import KernelProbe, SpectralProbe, cross_validate
 from numlib.probes._validation import assign_folds
 
 
@@ -29,6 +29,17 @@ def test_twenty_spectral_folds(model):
     )
     print(f"\n{model}: 20 spectral folds in {updated:.2f} s, {refitted / updated:.1f} times as fast as refitting")
     assert updated <= 2
+
+
+@pytest.mark.parametrize("model", [GRANITE, SMOLLM3, GPT2])
+def test_twenty_kernel_folds(model):
+    emb = load_embeddings(model)
+    kernel, spectral = (
+        seconds(partial(cross_validate, probe, emb.vectors, emb.values, run_length=50))
+        for probe in (KernelProbe(), SpectralProbe())
+    )
+    print(f"\n{model}: 20 kernel folds in {kernel:.1f} s, {kernel / spectral:.0f} times the spectral probe's")
+    assert kernel <= 60
 
 
 @pytest.mark.parametrize("model", [GRANITE, SMOLLM3])
@@ -49,18 +60,19 @@ def test_the_probe_command(model, tmp_path):
 
 
 _LARGE = """
-import json, re, time
-from numlib import plant_embeddings
-from numlib.probes import SpectralProbe, cross_validate
+import json, re, sys, time
+from numlib import plant_embeddings, probes
+from numlib.probes import cross_validate
 emb = plant_embeddings((10, 100, 1000, 10_000), noise=0.05, width=1024, values=range(10_000))
 start = time.perf_counter()
-accuracy = cross_validate(SpectralProbe(), emb.vectors, emb.values).accuracy
+accuracy = cross_validate(getattr(probes, sys.argv[1])(), emb.vectors, emb.values, max_folds=int(sys.argv[2])).accuracy
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 print(json.dumps([time.perf_counter() - start, peak, accuracy]))
 """
 
 
-def test_ten_thousand_values():
-    took, peak, accuracy = json.loads(python("-c", _LARGE).stdout)
-    print(f"\n10,000 values of 1,024 dimensions, 20 spectral folds: {took:.0f} s, {peak / 1e9:.1f} GB, {accuracy:.1%}")
+@pytest.mark.parametrize(("probe", "folds"), [("SpectralProbe", 20), ("KernelProbe", 1)])
+def test_ten_thousand_values(probe, folds):
+    took, peak, accuracy = json.loads(python("-c", _LARGE, probe, folds).stdout)
+    print(f"\n10,000 values of 1,024 dimensions, {probe} on {folds}: {took:.0f} s, {peak / 1e9:.1f} GB, {accuracy:.1%}")
     assert accuracy > 0.99 and peak < 4e9

@@ -9,9 +9,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-from numlib import NumlibError, plant_embeddings
+from numlib import NumlibError, plant_digits, plant_embeddings
 from numlib.aoe import AdelicEncoder
-from numlib.probes import BinaryProbe, DigitProbe, LinearProbe, LogLinearProbe, SinusoidalProbe, SpectralProbe
+from numlib.probes import (
+    BinaryProbe,
+    DigitProbe,
+    KernelProbe,
+    LinearProbe,
+    LogLinearProbe,
+    SinusoidalProbe,
+    SpectralProbe,
+)
 
 VALUES = np.arange(200)
 HELD = np.isin(VALUES, [0, 199, *range(7, 200, 13)])
@@ -33,6 +41,7 @@ MADE_FOR = [
     (SinusoidalProbe(), mixed(circles(*(VALUES * 1000 ** (-k / 24) / (2 * np.pi) for k in range(0, 14, 2))))),
     (DigitProbe(base=7), mixed(circles(*(VALUES // 7**place % 7 / 7 for place in range(3))))),
     (SpectralProbe(), plant_embeddings((10, 40, 200), 0.05, values=VALUES).vectors),
+    (KernelProbe(), plant_digits(0.3, values=VALUES).vectors),
 ]
 every_probe = pytest.mark.parametrize(("probe", "x"), MADE_FOR, ids=[type(probe).__name__ for probe, _ in MADE_FOR])
 

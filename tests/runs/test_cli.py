@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from support import GRANITE, SMOLLM2, python
 
-from numlib import plant_embeddings
+from numlib import plant_digits, plant_embeddings
 from numlib._book.studies import probing
 from numlib._probe_report import as_text
 from numlib.cli import main
@@ -40,6 +40,19 @@ def test_probe_as_text_counts_the_tokens(planted, capsys):
     assert main(["probe", planted]) == 0
     printed = capsys.readouterr().out
     assert "40 values, 0 left out" in printed and "spectral" in printed and "sinusoidal" not in printed
+
+
+def test_held_out_runs_are_behind_a_flag(planted, tmp_path, capsys):
+    plant_digits(0.3, values=range(400)).save(path := tmp_path / "digits.safetensors")
+    assert main(["probe", str(path), "--runs", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    runs = report["runs"]
+    assert (report["folds"], runs["folds"], runs["run_length"]) == (20, 8, 50)
+    assert min(report["accuracy"]["kernel"], runs["accuracy"]["kernel"]) > 0.99 and runs["permuted"]["kernel"] < 0.02
+    assert "With runs of 50" in as_text(report) and "add --runs" not in as_text(report)
+    assert main(["probe", planted]) == 0 and "add --runs" in capsys.readouterr().out
+    assert main(["probe", planted, "--runs"]) == 1 and "one run of 50" in capsys.readouterr().err
+    assert main(["probe", planted, "--run-length", "5"]) == 0 and "runs of 5 " in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -51,4 +51,5 @@ def aoe_results(size: str = "quick", device: str = "auto", seed: int = 0) -> dic
 def origin(table: pd.DataFrame) -> str:
     """Markdown that says where a table comes from, such as "a stored run of `model` in bfloat16"."""
     run = "a stored run" if "study" in table.attrs else "this run"
-    return f"{run} of {literal(table.attrs['model'])} in {table.attrs['dtype']}"
+    model, dtype = table.attrs.get("model"), table.attrs.get("dtype")
+    return run + f" of {literal(model)}" * (model is not None) + f" in {dtype}" * (dtype is not None)

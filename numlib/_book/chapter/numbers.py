@@ -3,7 +3,7 @@
 from numlib._book.chapter.page import literal, say
 from numlib._book.chapter.parameters import IN_FORCE
 from numlib._book.chapter.records import record
-from numlib._numbers import layer_note, numbers_of, outside_choice
+from numlib._numbers import layer_note, numbers_of, outside_choice, rivals_of
 from numlib.embeddings import Checkpoint, NumberEmbeddings, load_tokenizer, number_tokens
 
 
@@ -20,3 +20,12 @@ def load_numbers(model: str, revision: str | None = None, prefix: str = "") -> N
     if IN_FORCE.get("model") == model and not prefix:
         record("values with a token", {"value": whole, "n": len(numbers) + len(numbers.left_out)}, "value")
     return numbers
+
+
+def load_rivals(numbers: NumberEmbeddings) -> dict[str, NumberEmbeddings]:
+    """Controls for the chapter's :func:`load_numbers`: a random ``"digit lookup"``, and the model ``"untrained"``.
+
+    The second is left out if the numbers are states whose network cannot be built here.
+    """
+    settings = {"model": numbers.source, "revision": None, "device": "auto", "dtype": "auto", "seed": 0}
+    return rivals_of(numbers, *(IN_FORCE.get(name, default) for name, default in settings.items()))

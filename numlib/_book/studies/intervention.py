@@ -98,7 +98,7 @@ def _compared(subject: Subject, before: pd.DataFrame, edits: Mapping[str, Number
     return pd.concat(tables, ignore_index=True)
 
 
-def _repaired(subject: Subject) -> NumberEmbeddings:
+def repaired_rows(subject: Subject) -> NumberEmbeddings:
     def compute() -> pd.DataFrame:
         return pd.DataFrame({"row": list(repair_embeddings(subject.operands, seed=subject.seed).vectors)})
 
@@ -133,7 +133,7 @@ def _full(subject: Subject) -> Tables:
     tuning.attrs = {"chosen": best}
     yield "tuning", tuning
 
-    smoothed, repaired = _smoothed(subject, **best), _repaired(subject)
+    smoothed, repaired = _smoothed(subject, **best), repaired_rows(subject)
     smoothing, repair = {"smoothing": smoothed}, {"the repair": repaired}
     as_smoothing = {"random, as large as smoothing": random_edit(emb, smoothed, seed=seed)}
     as_repair = {"random, as large as the repair": random_edit(emb, repaired, seed=seed)}

@@ -19,7 +19,10 @@ from numlib.storage import Cache, content_digest, digest, folder_name, load_resu
 if TYPE_CHECKING:
     from numlib.models import LanguageModel
 
-STUDIES = {"probes": "probing", "arithmetic": "arithmetic", "intervention": "intervention", "aoe": "aoe"}  # modules
+#: Each study's module.
+STUDIES = {"probes": "probing"} | {
+    name: name for name in ("extrapolation", "arithmetic", "intervention", "rivals", "aoe")
+}
 Tables = Iterator[tuple[str, pd.DataFrame]]
 
 
