@@ -66,7 +66,7 @@ def _listed(places: int, span: int) -> Iterator[tuple[str, list[tuple[Factor, ..
     yield "size", [(("logarithm", 0.3),), (("logarithm", 1.5),), same("length"), same("sign")]
     yield "size", [(("leading digits", scale),) for scale in (0.3, 2)]  # size up to a power of ten: 34 is like 350
     yield "combinations", [same("units", "length"), same("tens", "length"), (("units", 0), ("logarithm", 0.5))]
-    nearby = [("units", 0, 30), ("units", 0, 200), ("units", 2, 50), ("tens", 0, 300), ("last two digits", 0, 300)]
+    nearby = [("units", 0.0, 30), ("units", 0, 200), ("units", 2, 50), ("tens", 0, 300), ("last two digits", 0, 300)]
     nearby += [("last two digits", 12, 300), ("residue mod 2", 0, 30), ("residue mod 5", 0, 100)]
     nearby += [("multiples of 5", BOTH, 100), ("multiples of 10", BOTH, 200)]
     yield "combinations", [((trait, scale), ("value", within)) for trait, scale, within in nearby]

@@ -22,9 +22,9 @@ def kernel_mix(vectors: Any, values: Any, *, seed: int = 0) -> pd.DataFrame:
     """Split the variance among numbers' vectors by the ways in which :class:`KernelProbe` finds them alike.
 
     The kinds are ``digits`` (the same or a near digit in some place), ``residues`` (mod 2 to 9, 11, 12, 16, 20, 25 or
-    50), ``size`` (near values, also up to a power of ten; length; sign), ``combinations`` of those, with roundness, and what is each value's
-    ``own``. The kinds overlap, since the last digit fixes the residues mod 2 and 5, and the first gives the size. A
-    pattern goes to the parts that explain it best.
+    50), ``size`` (near values, also up to a power of ten; length; sign), ``combinations`` of those, with roundness, and
+    what is each value's ``own``. The kinds overlap, since the last digit fixes the residues mod 2 and 5, and the first
+    gives the size. A pattern goes to the parts that explain it best.
 
     Parameters
     ----------

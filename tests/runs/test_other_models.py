@@ -77,6 +77,21 @@ def test_the_quick_studies(tiny, tmp_path):
     assert len(pd.read_parquet(next(tmp_path.glob("more/*/answers-sub.parquet")))) == 200
 
 
+@pytest.mark.slow
+def test_the_studies_of_rivals_and_of_extrapolation(tmp_path, own_cache, monkeypatch):
+    monkeypatch.setattr("numlib._book.studies.rivals._INVOLVING", 50)
+    network = tiny_network(tie_word_embeddings=True)
+    model = str(save_checkpoint(tmp_path / "tiny", network, tiny_tokenizer(range(200))))
+    command = ["measure", "rivals", "extrapolation", "--model", model, "--sample", "add=100"]
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    tables = {path.stem: pd.read_parquet(path) for path in tmp_path.glob("*/*.parquet")}
+    for name, table in tables.items():
+        assert list(table) == list(stored(name, GRANITE))
+    assert [len(tables[name]) for name in ("rivals", "four-rows")] == [6, 12]
+    best = tables["extrapolation"].groupby("data").accuracy.max()
+    assert best["digit lookup"] > 0.8 and best.drop("digit lookup").max() < 0.2
+
+
 def test_a_stored_run_serves_only_its_own_model_revision_and_settings(granite_rows):
     assert len(stored_for("answers-mul", granite_rows)) == 7053
     assert stored_for("answers-mul", granite_rows, "full") is None

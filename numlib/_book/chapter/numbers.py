@@ -1,5 +1,7 @@
 """A chapter's number vectors, with a note on its page if they are not embeddings."""
 
+from typing import Any
+
 from numlib._book.chapter.page import literal, say
 from numlib._book.chapter.parameters import IN_FORCE
 from numlib._book.chapter.records import record
@@ -27,5 +29,5 @@ def load_rivals(numbers: NumberEmbeddings) -> dict[str, NumberEmbeddings]:
 
     The second is left out if the numbers are states whose network cannot be built here.
     """
-    settings = {"model": numbers.source, "revision": None, "device": "auto", "dtype": "auto", "seed": 0}
-    return rivals_of(numbers, *(IN_FORCE.get(name, default) for name, default in settings.items()))
+    own: dict[str, Any] = {"model": numbers.source, "device": "auto", "dtype": "auto", "seed": 0} | IN_FORCE
+    return rivals_of(numbers, own["model"], own.get("revision"), own["device"], own["dtype"], own["seed"])

@@ -36,11 +36,11 @@ def _smoothing(subject: Subject) -> Iterator[dict[str, object]]:
     for name, edit in {"smoothing": smoothed, "PCA": pca_edit(subject.operands, smoothed)}.items():
         compute = partial(correct_when_edited, subject.live, "add", before, before.attrs["template"], edit)
         after[name] = subject.step(compute, name, "on", content_digest(pairs, edit.vectors), live=True)
-    for edit, against in (("smoothing", "unedited"), ("PCA", "unedited"), ("smoothing", "PCA")):
-        for mode, right in after[edit].items():
+    for name, against in (("smoothing", "unedited"), ("PCA", "unedited"), ("smoothing", "PCA")):
+        for mode, right in after[name].items():
             baseline = before.assign(correct=after[against][mode]) if against in after else before
             change = compare_answers(baseline, right.to_frame("correct"), fields=("a", "b"))
-            yield {"edit": edit, "against": against, "mode": mode, "task": "add", **change}
+            yield {"edit": name, "against": against, "mode": mode, "task": "add", **change}
 
 
 def _fours(subject: Subject, misread: np.ndarray) -> dict[str, np.ndarray]:
@@ -71,7 +71,7 @@ def _four_rows(subject: Subject) -> Iterator[pd.DataFrame]:
             edit = emb.with_vectors(np.where(np.isin(emb.values, four)[:, None], repaired.vectors, emb.vectors))
             edits = {"the repair": edit, "random, as large as the repair": random_edit(emb, edit, seed=subject.seed)}
             compute = partial(compare_edits, subject.live, "add", edits, _unedited(subject, pairs))
-            table = subject.step(compute, "the repair of", four, content_digest(edit.vectors), live=True)
+            table = subject.step(compute, "the repair of", four.tolist(), content_digest(edit.vectors), live=True)
             yield table.assign(task="add", choice=choice, rows=", ".join(map(str, np.sort(four))))
 
 
