@@ -7,7 +7,7 @@ READY := $(if $(filter .venv,$(VENV)),.venv/.installed)
 
 # Two processes of one thread each: most tests cannot use a second core. A file stays in one process.
 NBVAL := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --nbval --nbval-current-env -n 2 --dist loadfile
-QUICK_CHAPTERS := book/embeddings.ipynb book/fourier.ipynb book/probes.ipynb book/adeles.ipynb
+QUICK_CHAPTERS := book/embeddings.ipynb book/fourier.ipynb book/probes.ipynb book/extrapolation.ipynb book/adeles.ipynb
 
 .PHONY: setup book site lab browser test test-all lint bench lock
 

@@ -6,6 +6,7 @@ parts:
       - file: book/embeddings
       - file: book/fourier
       - file: book/probes
+      - file: book/extrapolation
   - caption: "II. Using them"
     chapters:
       - file: book/arithmetic

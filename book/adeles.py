@@ -195,11 +195,20 @@ ComplexAdele("1/2", 3) * ComplexAdele("1/2", -3)
 # Irrational numbers are a real obstacle. We can replace $\pi$ by the nearest fraction whose
 # denominator is below some bound. Watch the rows as the bound grows.
 
+
 # %%
+def written(adele, prime):
+    digits, after = (
+        "".join(map(str, adele.expansion(prime))),
+        adele.fraction_digits(prime),
+    )
+    return f"…{digits[:-after]}.{digits[-after:]}" if after else f"…{digits}"
+
+
 rows = []
 for bound in (10, 10**3, 10**5, 10**7, 10**9):
     near = Adele(approximate(sympy.pi, bound))
-    ends = {f"base {p}": "".join(map(str, near.expansion(p))) for p in (3, 5)}
+    ends = {f"base {p}": written(near, p) for p in (3, 5)}
     error = float(abs(sympy.pi - near.real).evalf(30))
     rows.append({"fraction": str(near.real), "real_error": error, **ends})
 show(pd.DataFrame(rows), {"real_error": ".0e"})

@@ -48,6 +48,7 @@ from numlib.runs import (
     record,
     say,
     show,
+    skippable,
     stored_for,
 )
 from numlib.storage import published, stored, stored_models
@@ -126,9 +127,8 @@ say(
 
 # %% [markdown]
 # Look at the prompts that *begin* with a number. Transformers tend to use the first
-# position of a text as a place to park attention, and what stands there can be lost. A
-# tokenizer that adds a start token hides this. We can test it by putting something
-# harmless first.
+# position of a text as a place to park attention, and what stands there can be lost. We
+# can test that by putting something harmless first.
 
 # %%
 rows = []
@@ -233,6 +233,21 @@ if len(distances):
     )
 else:
     say("This run has no wrong number to analyse.")
+if len(slips := arithmetic.errors_by_distance(answers["sub"])):
+    top = slips.iloc[0]
+    say(
+        f"Of {slips.errors.sum():,} wrong differences, {top.share:.0%} are off by",
+        f"{top.distance:+.0f} ({top.low:.0%} to {top.high:.0%}).",
+    )
+
+# %% [markdown]
+# Sums with more carries also have larger operands, which may be harder in any case. So we
+# count again among sums of one size, where both operands have three digits.
+
+# %%
+with skippable():
+    alike = sums[(sums.a >= 100) & (sums.b >= 100)]
+    show(arithmetic.errors_by_carry(alike, "add"), {"error_rate": ".2%"})
 
 # %% [markdown]
 # ## Does the model know when it is wrong?
@@ -241,7 +256,8 @@ else:
 # Each colour adds up to 100%.
 
 # %%
-plots.confidence(sums)
+with skippable():
+    plots.confidence(sums).show()
 
 # %% tags=["remove-input"]
 sure = arithmetic.confidence(sums)

@@ -33,9 +33,10 @@ dtype = "auto"
 seed = 0
 
 # %%
+import numpy as np
 import pandas as pd
 
-from numlib import NumlibError, plant_embeddings, plots
+from numlib import NumlibError, plant_digits, plant_embeddings, plots
 from numlib.arithmetic import error_rate
 from numlib.geometry import compare_spaces
 from numlib.runs import (
@@ -102,20 +103,27 @@ overview = {
         lambda found: ", ".join(f"{period:.3g}" for period in found)
     ),
 }
-show(pd.DataFrame(overview, index=names.index), {"values with a token": ".0f"})
+HELD = "accuracy by what is held out"
+tests = {"read in random folds": "random values", "read in runs of 50": "runs of 50"}
+for column, test in tests.items():
+    overview[column] = by_model(HELD, f"model, {test}, kernel").value
+formats = {"values with a token": ".0f"} | dict.fromkeys(tests, ".1%")
+show(pd.DataFrame(overview, index=names.index), formats)
 
 # %% [markdown]
 # The count is of the values from 0 to 999. A model with only ten reads digit by digit, and
 # wherever it appears below, a [layer's states](layers.ipynb) stand in for embeddings. The
 # periods are the four strongest waves, apart from size, that stand out from their surroundings.
+# The last two columns are the [kernel probe's](extrapolation.ipynb).
 #
 # ## Are they all made of waves?
 #
 # *Sparsity* is the share of the [spectrum's](fourier.ipynb) power in its strongest 5% of
-# frequencies.
+# frequencies. Beside each model stand its rows shuffled, a random digit lookup, and the same
+# architecture untrained.
 
 # %%
-spiky = measure("sparsity").replace({"real": "numbers", "permuted": "shuffled control"})
+spiky = measure("sparsity").replace({"real": "numbers", "permuted": "shuffled"})
 plots.comparison(spiky, "sparsity (%)", rows="run", series="case", scale=100)
 
 # %% tags=["remove-input"]
@@ -124,13 +132,32 @@ say(
     f"**{(real.value > null.high).sum()} of the {len(real)} models** have a sparser spectrum",
     f"than each of 39 shuffles. Their sparsity runs from {real.value.min():.0%} to",
     f"{real.value.max():.0%}, and no shuffle's is above {null.high.max():.0%}.",
+    f"But a digit lookup has {by_model('sparsity', 'digit lookup').value.median():.0%}.",
 )
+raw = by_model("sparsity", "untrained").value
+for name in raw.index[raw > null.high[raw.index] + 0.1]:
+    read = {
+        (data, probe): by_model(HELD, f"{data}, random values, {probe}").value.get(name)
+        for data in ("untrained", "model")
+        for probe in ("spectral", "kernel")
+    }
+    say(
+        f"And {literal(names[name])} has **{raw[name]:.0%} before any training**, since it is",
+        "fed digits. Waves alone are weak evidence.",
+    )
+    if None not in read.values():
+        say(
+            f"Untrained, it is read at {read['untrained', 'spectral']:.0%} by the spectral probe",
+            f"and at **{read['untrained', 'kernel']:.0%}** by the kernel probe, in random folds;",
+            f"trained, at {read['model', 'spectral']:.1%} and {read['model', 'kernel']:.1%}.",
+            "The better a probe, the less its success says about learning.",
+        )
 
 # %% [markdown]
 # ## Can the value be read?
 #
-# Here is every [probe](probes.ipynb) on every model. The binary and sinusoidal probes have
-# wide intervals where they were tested on only two folds.
+# Here are the [six probes](probes.ipynb) on every model, in random folds. The binary and
+# sinusoidal probes have wide intervals where they were tested on only two folds.
 
 # %%
 probes = measure("probe accuracy")
@@ -138,17 +165,88 @@ is_real = probes.case.str.endswith(", real")
 read = probes[is_real].assign(case=lambda rows: rows.case.str.removesuffix(", real"))
 plots.comparison(read, "held-out values read exactly (%)", scale=100)
 
+
 # %% tags=["remove-input"]
-ours, theirs = (read[read.case == probe].value for probe in ("spectral", "sinusoidal"))
+def spread(rows, spec=".1%"):
+    return f"{rows.value.min():{spec}} to {rows.value.max():{spec}}"
+
+
+by_probe = dict(list(read.groupby("case")))
 say(
-    f"The spectral probe reads **{ours.min():.1%} to {ours.max():.1%}** of held-out values,",
-    f"depending on the model, and the sinusoidal probe {theirs.min():.0%} to",
-    f"{theirs.max():.0%}. No control is above {probes[~is_real].value.max():.0%}.",
+    f"With a value's neighbours in training, the spectral probe reads **{spread(by_probe['spectral'])}**,",
+    f"depending on the model. Of the earlier ones, the digit probe reads {spread(by_probe['digit'], '.0%')}",
+    f"and the sinusoidal probe {spread(by_probe['sinusoidal'], '.0%')}.",
+    f"No control is above {probes[~is_real].value.max():.0%}.",
 )
 
 # %% [markdown]
 # If one probe is high for all models and another is scattered, the scatter says more about
-# that probe than about the models.
+# that probe than about the models. That was interpolation. Now each run of 50 neighbouring
+# values is held out together:
+
+# %%
+held = measure(HELD)
+held = held.join(
+    held.case.str.split(", ", expand=True).set_axis(["data", "test", "probe"], axis=1)
+)
+runs = held.query("data == 'model' and test == 'runs of 50'")
+plots.comparison(runs, "held-out values read exactly (%)", "probe", scale=100)
+
+# %% tags=["remove-input"]
+by_probe = dict(list(runs.groupby("probe")))
+say(
+    f"The spectral probe falls to {spread(by_probe['spectral'], '.0%')}, and the digit probe to",
+    f"{spread(by_probe['digit'], '.0%')}. The kernel probe still reads **{spread(by_probe['kernel'])}**.",
+)
+
+# %% [markdown]
+# A random digit lookup passes that test too. It must fail when
+# [two hundreds or two last digits](extrapolation.ipynb) are hidden at once, so those tests
+# show which models hold more than the notation.
+
+# %% tags=["remove-input"]
+hardest = ["a hundred", "two hundreds", "a last digit", "two last digits"]
+hard = held.query("probe == 'kernel' and test in @hardest")
+real, lookup = (hard[hard.data == data] for data in ("model", "digit lookup"))
+rival = lookup.drop_duplicates("test").assign(run="digit lookup")
+plots.comparison(
+    pd.concat([real, rival]), "read by the kernel probe (%)", "test", scale=100
+).show()
+paired = real.merge(lookup, on=["run", "test"], suffixes=("", "_lookup"))
+for test in hardest[1::2]:
+    rows = paired[paired.test == test]
+    above = [literal(run) for run in rows.run[rows.low > rows.high_lookup]]
+    say(
+        f"With {test} held out, the models reach {spread(rows, '.0%')}. Clearly above a",
+        f"lookup of the same values: **{len(above)} of {len(rows)}**"
+        + (f" ({', '.join(above)})." if above else "."),
+    )
+
+# %% [markdown]
+# ## What is each made of?
+#
+# The kernel probe's [mix](extrapolation.ipynb) splits the variance among a model's number
+# vectors. Point at a bar for its interval.
+
+# %%
+mixes = {}
+for (run, data), rows in measure("share of the geometry").groupby(
+    ["run", table.case.str.split(", ").str[0]], sort=False
+):
+    kinds = rows.assign(kind=rows.case.str.split(", ").str[1], share=rows.value)
+    mixes[run if data == "model" else f"{run}, {data}"] = kinds
+plots.mix_shares(mixes)
+
+# %% tags=["remove-input"]
+ranges = []
+for kind in ("digits", "residues", "size"):
+    rows = by_model("share of the geometry", f"model, {kind}")
+    most = literal(names[rows.value.idxmax()])
+    ranges.append(f"*{kind}* from {spread(rows, '.0%')}, with the most in {most}")
+say(f"The shares run: {'; '.join(ranges)}.")
+
+# %% [markdown]
+# Rows of embeddings and a layer's states are different things, so compare those two with care.
 #
 # ## Can they calculate?
 #
@@ -179,7 +277,7 @@ readable = read.query("case == 'spectral' and value > 0.95").model
 if unable := sums[sums.model.isin(readable) & (sums.low > 0.5)].model.nunique():
     say(
         f"So **{unable} of the models** get most sums wrong although over 95% of their",
-        "values can be read. Exact number vectors are not enough for arithmetic.",
+        "values can be read in random folds. Exact number vectors are not enough for arithmetic.",
     )
 
 # %% [markdown]
@@ -224,12 +322,40 @@ say(
 
 # %% [markdown]
 # Likeness need not mean a shared algorithm. All these models read the same decimal notation,
-# in which round numbers are common, and [that alone makes spikes](fourier.ipynb).
+# and all know that near numbers are near. So we compare each with two tables that have only
+# that: a digit lookup, and a random walk over the values.
+
+# %%
+rows = []
+for name, space in spaces.items():
+    lookup = plant_digits(0, width=256, values=space.values, seed=seed)
+    steps = np.random.default_rng(seed).standard_normal(lookup.vectors.shape)
+    for rival, vectors in {"lookup": lookup.vectors, "walk": steps.cumsum(0)}.items():
+        both = {name: space, rival: lookup.with_vectors(vectors)}
+        rows.append(compare_spaces(both, shuffles=1, seed=seed))
+simple = pd.concat(rows).rename(columns={"first": "model", "second": "rival"})
+columns = ["model", "rival", "rsa", "low", "high", "shared"]
+show(simple[columns], {"rsa": "z.2f", "shared": ".0%"})
+
+# %% tags=["remove-input"]
+bar = simple.groupby("model")[["high", "shared"]].max()
+rsa_bar, peaks_bar = (
+    np.maximum(alike["first"].map(bar[each]), alike.second.map(bar[each]))
+    for each in bar
+)
+say(
+    f"Of the {len(alike)} pairs, **{(alike.low > rsa_bar).sum()}** are clearly more like each",
+    "other by RSA than either is like one of those tables, and",
+    f"**{(alike.shared > peaks_bar).sum()}** share more peaks.",
+)
+
+# %% [markdown]
 #
 # ## Summary
 #
 # - Compare models through what needs no common axes: similarities, periods and accuracies.
-# - Judge a likeness against shuffled values, and remember which models are relatives.
+# - Judge a likeness against the notation and size, not only against shuffled values, and
+#   remember which models are relatives.
 # - How well numbers can be read and how well a model calculates are separate questions.
 #
 # ## Exercises

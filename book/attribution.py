@@ -35,9 +35,9 @@ seed = 0
 import numpy as np
 import pandas as pd
 
-from numlib import plots
+from numlib import analysis, plots
 from numlib.arithmetic import attribute_heads, attribute_tokens, evaluate
-from numlib.models import load_model
+from numlib.models import Prompts, load_model
 from numlib.runs import (
     begin,
     origin,
@@ -201,10 +201,15 @@ plots.heads(parts)
 # %% [markdown]
 # The paper reports that the same late heads are at work in right and wrong answers. We can
 # put a number on that: the correlation, across heads, of how *strongly* each one acts. Late
-# layers act more strongly in any case, so our control shuffles the heads within each layer.
+# layers act more strongly in any case, so one control shuffles the heads within each layer.
+# And some heads may be loud whenever a number comes next, so another is a prompt with no
+# arithmetic in it, where the model only has to copy.
 
 # %%
 rng = np.random.default_rng(seed)
+numbers = {"x": rng.choice(np.arange(100, 1000), min(most, 900), replace=False)}
+copying = Prompts(numbers, "The number {x}, once more, is ", expected="x")
+copied = analysis.attribute_heads(lm, copying)
 
 
 def strength(heads, resample=False):
@@ -226,23 +231,28 @@ for task in wording:
         ]
         control = [alike(a, rng.permuted(b, axis=1)) for _ in range(500)]
         interval = np.quantile(draws, [0.025, 0.975])
-        rows.append((task, alike(a, b), *interval, np.quantile(control, 0.975)))
+        controls = np.quantile(control, 0.975), alike(a, strength(copied.heads))
+        rows.append((task, alike(a, b), *interval, *controls))
 
 # %% tags=["remove-input"]
-for task, correlation, low, high, control in rows:
+for task, correlation, low, high, control, with_copying in rows:
     say(
         f"Head strengths in right and wrong {nouns[task]} correlate at",
         f"**{correlation:.2f}** (95% interval {low:.2f} to {high:.2f}). With heads",
         f"shuffled, 97.5% of correlations are below {control:.2f}.",
-        "The same heads are at work in both."
-        if low > control
-        else "That does not show that the same heads are at work.",
+        f"Between right {nouns[task]} and {len(copying)} copies it is {with_copying:.2f}.",
+        "That does not show that the same heads are at work."
+        if low <= control
+        else "The same heads are at work in both, and more so than in copying."
+        if low > with_copying
+        else "The same heads are at work in both, but they are as much so in copying.",
     )
     n = sum(len(parts[f"{task}, {kind}"].heads) for kind in ("right", "wrong"))
     found = {"task": task, "value": correlation, "low": low, "high": high, "n": n}
     record("correlation of heads", found, "value", "task")
-    found = {"task": f"{task}, permuted", "value": control, "n": n}
-    record("correlation of heads", found, "value", "task")
+    for name, value in {"permuted": control, "copying": with_copying}.items():
+        found = {"task": f"{task}, {name}", "value": value, "n": n}
+        record("correlation of heads", found, "value", "task")
 if not rows:
     say("This model has too few right or wrong answers to compare the two.")
 
@@ -254,20 +264,34 @@ first = next(iter(parts.values()))
 plots.layer_totals(first)
 
 # %% tags=["remove-input"]
-by_layer = abs(first.heads.sum(axis=2)) + abs(first.mlps)
-late = -max(1, by_layer.shape[1] // 4)
-share = by_layer[:, late:].sum(axis=1) / by_layer.sum(axis=1)
-half = 1.96 * share.std(ddof=1) / np.sqrt(len(share))
+depth = first.mlps.shape[1]
+late = max(1, depth // 4)
+
+
+def late_share(each, case):
+    by_layer = abs(each.heads.sum(axis=2)) + abs(each.mlps)
+    share = by_layer[:, -late:].sum(axis=1) / by_layer.sum(axis=1)
+    mean, half = share.mean(), 1.96 * share.std(ddof=1) / np.sqrt(len(share))
+    found = {"case": case, "share": mean, "low": mean - half, "high": mean + half}
+    record(
+        "effect of the last quarter of layers",
+        found | {"n": len(share)},
+        "share",
+        "case",
+    )
+    return f"{mean:.0%} (± {half:.0%})"
+
+
 task, kind = next(iter(problems))
+_, by_heads, by_mlps, by_rest, whole = totals[0]
 say(
-    f"In {len(share)} {kind} {nouns[task]}, the last {-late} of {by_layer.shape[1]} layers",
-    f"supply **{share.mean():.0%}** (± {half:.0%}) of all direct effects by size. An even",
-    f"spread would give them {-late / by_layer.shape[1]:.0%}. Of a mean logit difference",
-    f"of {first.difference.mean():z.1f}, the MLPs write {first.mlps.sum(1).mean():z.1f} and",
-    f"the heads {first.heads.sum((1, 2)).mean():z.1f}.",
+    f"In {len(first.mlps)} {kind} {nouns[task]}, the last {late} of {depth} layers supply",
+    f"**{late_share(first, '')}** of all direct effects by size. An even spread would give",
+    f"them {late / depth:.0%}, but late layers may write the most in any task: in copying",
+    f"they supply {late_share(copied, 'copying')}. The mean logit difference of {whole:z.2f}",
+    f"is made of {by_mlps:z.2f} from the MLPs, {by_heads:z.2f} from the heads, and",
+    f"{by_rest:z.2f} from the embedding and biases.",
 )
-found = {"low": share.mean() - half, "high": share.mean() + half, "n": len(share)}
-record("effect of the last quarter of layers", found | {"share": share.mean()}, "share")
 
 # %% [markdown]
 # This counts *direct* effects only. A head that carries an operand to the place where a

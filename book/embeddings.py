@@ -34,7 +34,7 @@ seed = 0
 # %%
 import numpy as np
 
-from numlib import NumlibError, plant_embeddings, plots
+from numlib import NumlibError, plant_digits, plant_embeddings, plots
 from numlib.geometry import principal_components
 from numlib.runs import begin, literal, load_numbers, record, say, skippable
 
@@ -116,7 +116,8 @@ plots.similarity(emb)
 #
 # Eyes find patterns in anything, so we count, and we count again on a *control*: the same
 # vectors, dealt to the values at random. Whatever survives that shuffle says nothing
-# about numbers.
+# about numbers. A second control is sterner. A *digit lookup* adds up one random vector for
+# each digit in each place, so it knows how numbers are written and nothing more.
 
 
 # %%
@@ -129,7 +130,8 @@ def near_in_value(table):
     return abs(table.values[cosines.argmax(axis=1)] - table.values) <= 10
 
 
-real, shuffled = near_in_value(emb), near_in_value(emb.shuffled(seed))
+lookup = plant_digits(width=emb.vectors.shape[1], values=emb.values, seed=seed)
+real, shuffled, spelt = map(near_in_value, (emb, emb.shuffled(seed), lookup))
 
 # %% tags=["remove-input"]
 from scipy.stats import binomtest
@@ -142,7 +144,8 @@ def share(hits):
 
 say(
     f"For **{share(real)}** of the {len(emb)} numbers, the most similar vector belongs",
-    f"to a value within 10. After shuffling, that holds for {share(shuffled)}.",
+    f"to a value within 10. After shuffling, that holds for {share(shuffled)},",
+    f"and in a digit lookup for {share(spelt)}.",
 )
 
 # %% [markdown]
@@ -168,7 +171,8 @@ plots.components(principal_components(emb.shuffled(seed), n=4))
 # %% [markdown]
 # Shuffling keeps a component's spread, but not its order. One number captures
 # order: the correlation of a score with the score some steps later, which a clock
-# brings back to 1 after a full turn.
+# brings back to 1 after a full turn. A slow drift scores near 1 as well, but at every step,
+# so we also look half way round.
 
 
 # %%
@@ -183,17 +187,22 @@ def repeats(table, step=10):
 
 
 with skippable():
-    if np.isin(emb.values + 10, emb.values).sum() < 10:
-        raise NumlibError("Fewer than ten pairs of these values lie 10 apart.")
+    if min(np.isin(emb.values + step, emb.values).sum() for step in (5, 10)) < 10:
+        raise NumlibError("Fewer than ten pairs of these values lie 5 or 10 apart.")
     ordered, unordered = repeats(emb), repeats(emb.shuffled(seed))
+    turning = (ordered > 0.5) & (ordered - repeats(emb, 5) > 0.25)
 
 # %% tags=["remove-input"]
 say(
     f"The {len(ordered)} components hold {components.explained.sum():.0%} of the",
     f"variance. In **{(abs(ordered) > 0.5).sum()} of them** the correlation between *n*",
     f"and *n* + 10 is stronger than ±0.5; the strongest is {abs(ordered).max():.2f}.",
-    f"After shuffling, the strongest is {abs(unordered).max():.2f}.",
+    f"After shuffling, the strongest is {abs(unordered).max():.2f}. In",
+    f"**{turning.sum()}** the correlation is also higher by 0.25 than half way round, which",
+    "no drift explains. The others may be slower clocks, or only size.",
 )
+turns = {"count": turning.sum(), "n": len(turning)}
+record("components that turn within 10", turns, "count")
 for data, each in {"real": ordered, "permuted": unordered}.items():
     found = {"data": data, "count": (abs(each) > 0.5).sum(), "n": len(each)}
     record("components that repeat after 10", found, "count", "data")
@@ -212,8 +221,8 @@ with skippable():
 # - A number has an embedding only if the tokenizer keeps it whole. Check that first.
 # - PCA shows structure without being told the values, but it mixes waves of equal
 #   strength, so we cannot read periods from its panels.
-# - A shuffled table has the same vectors and no order. It is the control for every claim
-#   in this part of the book.
+# - A shuffled table has the same vectors and no order. A digit lookup has the notation and
+#   nothing else. They are the controls for this part of the book.
 #
 # The [next chapter](fourier.ipynb) separates the waves.
 #

@@ -32,9 +32,18 @@ seed = 0
 import numpy as np
 
 from numlib import plant_embeddings, plots
-from numlib.geometry import fit_helix, sparsity, spectrum
+from numlib.geometry import fit_helix, principal_components, sparsity, spectrum
 from numlib.probes import residue_kappa
-from numlib.runs import begin, literal, load_numbers, record, say, show, skippable
+from numlib.runs import (
+    begin,
+    literal,
+    load_numbers,
+    load_rivals,
+    record,
+    say,
+    show,
+    skippable,
+)
 
 begin(
     model=model,
@@ -93,7 +102,7 @@ waves = spectrum(emb, components=128)
 plots.spectrum(waves, spectrum(emb.shuffled(seed)))
 
 # %% [markdown]
-# A spike at frequency $f$ is a clock of period $1/f$. Not every spike is a new clock. A
+# A spike at frequency $f$ is a wave of period $1/f$, but not every spike is a new clock. A
 # pattern that repeats every $T$ numbers but is not a pure wave is a sum of waves at $1/T$,
 # $2/T$, $3/T$ and so on, its *harmonics*.
 #
@@ -125,9 +134,15 @@ record("leading period", ranked, "period", "rank")
 # To say how spiky a spectrum is, we take the share of its *power* (squared amplitude)
 # that lies in the strongest 5% of frequencies. Noise scores a little over 0.05, and a few
 # pure waves score 1.
+#
+# Beating a shuffle is easy, though. The last digit repeats every 10, so *any* vectors that
+# depend on the digits are made of waves. We therefore score two rivals as well: a random
+# digit lookup, in which half of the variance is noise, and the model before training.
 
 # %%
 spiky = sparsity(emb, shuffles=39, seed=seed)
+rivals = load_rivals(emb)
+rival_scores = {name: spectrum(table).sparsity for name, table in rivals.items()}
 
 # %% tags=["remove-input"]
 say(
@@ -139,6 +154,17 @@ say(
     if spiky.score > spiky.high
     else "That is no evidence of periodic structure.",
 )
+as_spiky = [name for name, score in rival_scores.items() if score > spiky.high + 0.1]
+say(
+    "The rivals score",
+    " and ".join(f"**{score:.2f}** ({name})" for name, score in rival_scores.items())
+    + ".",
+    "So a sparse spectrum does not show that anything was learned about numbers beyond"
+    " their digits." * bool(as_spiky),
+    "Here it does not even need training." * ("untrained" in as_spiky),
+)
+for name, score in rival_scores.items():
+    record("sparsity", {"data": name, "score": score, "n": len(emb)}, "score", "data")
 record(
     "sparsity", {"data": "real", "score": spiky.score, "n": len(emb)}, "score", "data"
 )
@@ -169,9 +195,13 @@ with skippable():
 # points for each remainder. Period 2 has no sine, so its points lie in a plane.
 #
 # A line with no circles at all predicts something too, so the circles have to beat it.
+# The ceiling is PCA of equal size: no description with as many directions can hold more.
 
 # %%
 control = fit_helix(emb.shuffled(seed), periods, seed=seed)
+spelt = fit_helix(rivals["digit lookup"], periods, seed=seed)
+directions = 1 + sum(1 if period == 2 else 2 for period in periods)
+ceiling = principal_components(emb, directions).explained.sum()
 
 # %% tags=["remove-input"]
 say(
@@ -187,6 +217,13 @@ say(
     else "So the helix is there, but most of each vector is something else."
     if helix.explained < 0.5
     else "So the helix is there.",
+)
+say(
+    f"The best {directions} directions hold {ceiling:.1%}. In a digit lookup the same",
+    f"circles add {spelt.beyond_line:z.1%}",
+    "({:z.1%} to {:z.1%}).".format(*spelt.beyond_interval),
+    "So the notation alone can make such a helix."
+    * (spelt.beyond_interval[1] >= helix.beyond_interval[0] > 0),
 )
 if helix.beyond_interval[0] <= 0 < len(leading) < len(emb) // 4:
     own = fit_helix(emb, leading.period.tolist(), seed=seed)
@@ -234,6 +271,8 @@ with skippable():
     moduli = sorted({2, 3, 5, 7, 10, 100} | whole)
     residues = residue_kappa(emb.vectors, emb.values, moduli, seed=seed)
     plots.kappa(residues).show()
+    lookup = rivals["digit lookup"]
+    by_digits = residue_kappa(lookup.vectors, lookup.values, moduli, seed=seed)
 
 # %% tags=["remove-input"]
 real, permuted = (residues[residues.data == data] for data in ("real", "permuted"))
@@ -249,6 +288,18 @@ say(
     if clear
     else "**No remainder can be read reliably (κ > 0.8).**",
 )
+written = by_digits.query("data == 'real'").set_index("modulus")
+beyond = [
+    f"mod {row.modulus} (the lookup has {written.kappa[row.modulus]:z.2f})"
+    for row in real.itertuples()
+    if row.low > written.high[row.modulus] + 0.2
+]
+say(
+    f"Well above a digit lookup {'are' if len(beyond) > 1 else 'is'}"
+    f" **{' and '.join(beyond)}**. That is more than the notation."
+    if beyond
+    else "None of these is well above what a digit lookup gives."
+)
 record("kappa of remainders", residues, "kappa", "modulus", "data")
 
 # %% [markdown]
@@ -259,6 +310,8 @@ record("kappa of remainders", residues, "kappa", "modulus", "data")
 # - A helix has to be judged on points that it was not fitted to.
 # - A spike shows that some numbers differ in a rhythm. A held-out classifier shows that
 #   the remainder is really there.
+# - Any code by digit has waves, a helix and decimal remainders. What goes beyond it is a
+#   period that the notation does not give, such as 3.
 #
 # Remainders are pieces of a number. The [next chapter](probes.ipynb) asks for all of it.
 #

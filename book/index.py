@@ -28,10 +28,20 @@ dtype = "auto"
 seed = 0
 
 # %% tags=["remove-cell"]
+import pandas as pd
+
 from numlib import aoe, plots
 from numlib.geometry import fit_helix, sparsity, spectrum
-from numlib.probes import compare_probes
-from numlib.runs import begin, literal, load_numbers, origin, say, stored_for
+from numlib.runs import (
+    begin,
+    held_out_tests,
+    literal,
+    load_numbers,
+    load_rivals,
+    origin,
+    say,
+    stored_for,
+)
 from numlib.storage import stored
 
 begin(model=model, revision=revision, device=device, dtype=dtype, seed=seed)
@@ -41,25 +51,35 @@ emb = load_numbers(model, revision)
 waves, spiky = spectrum(emb), sparsity(emb, seed=seed)
 periods = sorted(waves.peaks(20).query("meaning != 'size'").period.head(6))
 listed = ", ".join(f"{period:.3g}" for period in periods)
-quick = ["linear", "log-linear", "digit", "spectral"]
-table = compare_probes(emb.vectors, emb.values, quick, controls=["permuted"], seed=seed)
-real = table[table.data == "real"].set_index("probe")
+rivals = load_rivals(emb)
+tests, kept = ["random values", "runs of 50"], stored_for("extrapolation", emb)
+probes = ["linear"] if kept is not None else ["linear", "digit", "spectral", "kernel"]
+table = pd.concat([held_out_tests({"model": emb}, tests, probes, seed=seed), kept])
+table = table.query("data == 'model' and held_out in @tests")
+near, far = (table[table.held_out == test].set_index("probe") for test in tests)
 edits = stored_for("edits", emb)
 
 findings = [
     f"**Numbers are waves** in {literal(emb.source)}, with"
-    f" {'periods' if len(periods) > 1 else 'a period'} of {listed}."
+    f" {'periods' if len(periods) > 1 else 'a period'} of {listed}. Decimal digits alone would"
+    " give those that divide a power of ten."
     if periods
     else f"The numbers of {literal(emb.source)} show **no sign of waves**.",
-    f"From those vectors, a probe names **{real.accuracy['spectral']:.1%} of unseen numbers"
-    " exactly**.",
+    f"From those vectors, a probe names **{near.accuracy['kernel']:.1%} of unseen numbers"
+    " exactly**"
+    + (
+        f", and {far.accuracy['kernel']:.1%} when it has seen none of a run of 50."
+        if len(far)
+        else ", having seen their neighbours."
+    ),
 ]
 if edits is not None:
     edits = edits.query("edit.str.contains('smoothing')")
     last = edits.query("edit == 'smoothing'").groupby("task").last()
     findings.append(
-        f"Cleaning up the waves **removes {last.removed['add']:.0%} of the model's addition"
-        " errors** in a stored run, with no training."
+        f"Cleaning up the vectors, in the {'output too' if 'head' in last['mode']['add'] else 'input'},"
+        f" **removes {last.removed['add']:.0%} of the model's addition errors** in a stored run,"
+        " with no training."
     )
 for finding in findings:
     say(finding)
@@ -68,14 +88,16 @@ plots.spectrum(waves, spectrum(emb.shuffled(seed))).update_layout(height=320)
 # %% [markdown]
 # ## Are numbers stored as waves?
 #
-# A spike in this spectrum is a clock that turns once every $T$ numbers, as the last digit does
+# A spike in this spectrum is a wave that repeats every $T$ numbers, as the last digit does
 # every 10. [Waves and the helix](fourier.ipynb) explains the figure.
 
 # %% tags=["remove-input"]
 say(
     f"The strongest 5% of frequencies hold **{spiky.score:.0%}** of the power, against",
-    f"{spiky.shuffled:.0%} when the same {len(emb)} vectors are shuffled (95% interval",
-    f"{spiky.low:.1%} to {spiky.high:.1%}).",
+    f"{spiky.shuffled:.1%} when the same {len(emb)} vectors are shuffled (95% interval",
+    f"{spiky.low:.1%} to {spiky.high:.1%}). A table with nothing but",
+    "a random vector for each digit, and as much noise, has",
+    f"{spectrum(rivals['digit lookup']).sparsity:.0%}.",
     "" if periods else "No single period stands out from the frequencies around it.",
 )
 
@@ -86,17 +108,28 @@ say(
 # ## Can the exact value be read?
 
 # %% tags=["remove-input"]
-say(
-    f"A probe that listens for waves names **{real.accuracy['spectral']:.1%}** of",
-    f"{len(emb)} numbers that it has never seen (95% interval",
-    f"{real.low['spectral']:.1%} to {real.high['spectral']:.1%}). A probe that looks for",
-    f"a straight number line names {real.accuracy['linear']:.1%}.",
-)
-plots.probe_accuracy(table)
+for rows, condition in (
+    (near, "when it has seen their neighbours"),
+    (far, "when whole runs of 50 are hidden"),
+):
+    if len(rows):
+        say(
+            f"This book's kernel probe names **{rows.accuracy['kernel']:.1%}** of {len(emb)}",
+            f"unseen numbers {condition} (95% interval {rows.low['kernel']:.1%} to",
+            f"{rows.high['kernel']:.1%}). The digit probe of earlier work names",
+            f"{rows.accuracy['digit']:.1%}, and one that looks for a straight number line",
+            f"{rows.accuracy['linear']:.1%}.",
+        )
+if kept is not None:
+    say(f"All but the linear probe's figures are from {origin(kept)}.")
+dots = table.assign(value=table.accuracy)
+plots.comparison(dots, "read exactly (%)", "probe", "held_out", 100)
 
 # %% [markdown]
 # What vectors seem to hold depends on how we ask.
-# [Reading the exact value](probes.ipynb) builds these probes.
+# [Reading the exact value](probes.ipynb) builds the first three probes.
+# [Numbers with no neighbours](extrapolation.ipynb) builds the last, and asks how much of
+# its success is owed to the notation alone.
 
 # %% [markdown] tags=["language-model"]
 # ## Do cleaner waves improve arithmetic?
@@ -106,15 +139,31 @@ if edits is None:
     say("The book has no stored run of that for this model.")
 else:
     best, names = last.loc["add"], {"sub": "differences", "mul": "products"}
+    inputs = edits.query("edit == 'smoothing' and task == 'add'").iloc[0]
     say(
         f"In {origin(edits)}, smoothing the number vectors takes the errors on",
         f"{best.pairs:,} sums from {best.before} to {best.after}: **{best.removed:.0%} are",
         f"removed** (95% interval {best.low:.0%} to {best.high:.0%}).",
+        f"That is with the output's rows edited too; with the input's alone it is"
+        f" {inputs.removed:.0%} ({inputs.low:.0%} to {inputs.high:.0%})."
+        * (inputs["mode"] != best["mode"]),
         *(
-            f"On {row.pairs:,} {names[task]} they go from {row.before} to {row.after}."
+            f"On {row.pairs:,} {names[task]} they go from {row.before} to {row.after}"
+            + ", which is no clear change" * bool(row.low <= 0 <= row.high)
+            + "."
             for task, row in last.drop("add").iterrows()
         ),
     )
+    if (rival := stored_for("rivals", emb)) is not None:
+        waves, pca, versus = rival[rival["mode"] == best["mode"]].itertuples()
+        say(
+            f"On {pca.pairs:,} sums of a second run, plain PCA, which knows nothing of waves,",
+            f"removes **{pca.removed:.0%}** ({pca.low:.0%} to {pca.high:.0%}), and smoothing",
+            f"{waves.removed:.0%} ({waves.low:.0%} to {waves.high:.0%}).",
+            "So the waves matter."
+            if versus.low > 0
+            else "So it is not shown that the waves are what helps.",
+        )
     plots.edit_effects(edits).show()
     say(
         "A mark to the left of the dotted line means fewer errors; a grey one is a random",
@@ -137,6 +186,7 @@ if 0 < len(periods) < len(emb) // 4:
         "of the variance of held-out vectors. The circles add",
         f"{helix.beyond_line:z.1%} to the line alone",
         "(95% interval {:z.1%} to {:z.1%}).".format(*helix.beyond_interval),
+        "So most of each vector is something else." * (helix.explained < 0.5),
     )
     plots.helix(helix).show()
     say("Each dot is a number. Drag to turn the figure; the slider changes the clock.")
@@ -150,10 +200,11 @@ else:
 
 # %% tags=["remove-input", "language-model"]
 unseen = aoe.over_seeds(stored("unseen", "aoe"), ["test", "task", "method"])
-rivals = unseen.query(
+codes = unseen.query(
     "task == 'divisibility' and method in ['AOE', 'learned', 'random']"
 )
-by_test = rivals.set_index(["test", "method"])
+by_test = codes.set_index(["test", "method"])
+sums = unseen.query("task == 'sum' and test == 'gaps'").set_index("method").accuracy
 gaps, larger = by_test.loc["gaps", "AOE"], by_test.loc["larger", "AOE"]
 say(
     "In a stored run, small networks learn whether one number divides another, from four",
@@ -162,9 +213,12 @@ say(
     f"{gaps.low:.0%} to {gaps.high:.0%}), and with learned vectors",
     f"{by_test.accuracy['gaps', 'learned']:.0%}.",
     f"About *larger* numbers the code scores {larger.accuracy:.0%} ({larger.low:.0%} to",
-    f"{larger.high:.0%}). Chance is 50%.",
+    f"{larger.high:.0%}). Chance is 50%. The learned vectors are a weak rival here, since",
+    f"they reach only {by_test.accuracy['seen', 'learned']:.0%} on the numbers that they saw.",
+    f"And on sums of unseen numbers another code, FoNE, scores {sums['FoNE']:.0%} to this",
+    f"one's {sums['AOE']:.0%}.",
 )
-plots.method_scores(rivals.query("test != 'tenths'"), rows="test")
+plots.method_scores(codes.query("test != 'tenths'"), rows="test")
 
 # %% [markdown] tags=["language-model"]
 # The code, AOE, helps where it makes the answer visible, and not everywhere.

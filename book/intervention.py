@@ -35,6 +35,7 @@ import pandas as pd
 
 from numlib import SplitNumbers, arithmetic, load_embeddings, plant_embeddings, plots
 from numlib.arithmetic import compare_edits, make_pairs, random_edit, smooth_embeddings
+from numlib.edits import pca_edit
 from numlib.models import load_model
 from numlib.runs import begin, origin, record, say, show, skip_rest, stored_for
 from numlib.storage import published, stored, stored_models
@@ -72,7 +73,7 @@ print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.
 # noise: it may be how the model knows that 404 is an error and 365 a year. So we move each
 # row only part of the way to the fit, and we measure what we break as well as what we fix.
 #
-# Every edit gets a control, which moves each row exactly as far in a random direction. And
+# An edit's control moves each row exactly as far in a random direction. And
 # there are two *modes*. A tied model uses the same rows to read numbers and to score its
 # answer, so we can edit the *input rows* alone, or the *tied head too*.
 #
@@ -123,6 +124,7 @@ if kept is not None and kept.edit.str.contains("repair").any():
         kept[kept.edit.str.contains("repair")],
         kept.attrs["repaired_tokens"],
     )
+    fours = stored_for("four-rows", lm, size, template)
 else:
     n, folds = (50_000, None) if size == "full" else (300, 2)
     repaired = arithmetic.repair_embeddings(emb, max_folds=folds, seed=seed)
@@ -131,6 +133,14 @@ else:
     repairs = pd.concat(
         measure(task, "the repair", repaired, n, involving) for task in ("add", "mul")
     )
+    fours = None
+    if count > 4:
+        four = np.sort(np.random.default_rng(seed).permutation(moved)[:4])
+        some = np.where(
+            np.isin(emb.values, four)[:, None], repaired.vectors, emb.vectors
+        )
+        fours = measure("add", "the repair", emb.with_vectors(some), n, four)
+        fours = fours.assign(choice="at random", rows=", ".join(map(str, four)))
 plots.edit_effects(repairs)
 
 # %% [markdown]
@@ -175,7 +185,28 @@ verdicts(repairs)
 # %% [markdown]
 # The repair makes a row please the *probe*. Nothing says that the model reads numbers the
 # same way, and the more tokens the probe misses, the more rows get pushed toward its taste.
-#
+# So this may be unfair to the paper, which moved four rows. We repair only four as well, and
+# test on sums that involve them. A stored run chooses them in three ways: the worst read, those
+# with the most errors on development pairs, and at random.
+
+# %% tags=["remove-input"]
+if fours is None:
+    say("The repair above is already as small as that.")
+else:
+    record("errors removed by four rows", fours, "removed", "choice", "edit", "mode")
+    own, control = (fours[fours.edit.str.contains("random") == each] for each in (0, 1))
+    view = own.assign(repaired=own.after, at_random=control.after.to_numpy())
+    columns = ["choice", "rows", "mode", "pairs", "before", "repaired", "at_random"]
+    names = {"before": "errors", "at_random": "moved_at_random"}
+    show(view[columns].rename(columns=names), {"pairs": ","})
+    sure = own[own.p_value < 0.05]
+    say(
+        f"In {origin(fours)}, the repair of four rows leaves clearly fewer errors in",
+        f"**{(sure.low > 0).sum()} of these {len(own)} tests**, and clearly more in",
+        f"{(sure.high < 0).sum()}.",
+    )
+
+# %% [markdown]
 # ## Spectral smoothing
 #
 # Smoothing edits rows a little, and uses no probe. It spares two things that are no noise:
@@ -222,7 +253,38 @@ if best.before:
     )
 
 # %% [markdown]
-# Read all three tasks, not just the best. What is noise to addition may be knowledge to
+# A random edit is an easy control to beat. The simplest other explanation is that *any*
+# cleaning helps, waves or no waves. So we move each row just as far toward its projection on
+# the table's first 64 principal components, which know nothing of the values.
+
+# %%
+rivals = stored_for("rivals", lm, size, template)
+if rivals is None:
+    pairs = make_pairs(
+        "add", 50_000 if size == "full" else 500, seed=seed, split="test"
+    )
+    both = {"smoothing": smoothed, "PCA": pca_edit(emb, smoothed)}
+    rivals = compare_edits(lm, "add", both, pairs, template).assign(against="unedited")
+
+# %% tags=["remove-input"]
+record("errors removed, beside PCA", rivals, "removed", "edit", "against", "mode")
+columns = ["edit", "against", "mode", "before", "after", "removed", "low", "high"]
+show(rivals[columns], {"removed": "z.0%"})
+say(
+    f"These are errors on {rivals.pairs.iloc[0]:,} sums, in {origin(rivals)}.",
+    *(
+        f"In the mode *{row.mode}*, smoothing is"
+        + (" **clearly better than** PCA." if row.low > 0 else "")
+        + (" **clearly worse than** PCA." if row.high < 0 else "")
+        + (" **not clearly apart from** PCA." if row.low <= 0 <= row.high else "")
+        for row in rivals.query("against == 'PCA'").itertuples()
+    ),
+)
+
+# %% [markdown]
+# Read all three tasks, not just the best, and the counts as well as the shares: two dozen
+# errors cannot show that a task is unharmed, and most wrong differences may be
+# [one and the same slip](arithmetic.ipynb). What is noise to addition may be knowledge to
 # multiplication: that 893 is a multiple of 47 makes only faint waves, which a plain filter
 # turns down with the rest.
 #
@@ -230,10 +292,12 @@ if best.before:
 # the tied head edited (a stored run; the sums are estimated from a sample). *Plain* is the
 # filter of our planted example, at half strength, and each later row names what it
 # changes. *Start* spares smaller numbers; *divisors* keeps what the multiples of each number up
-# to it share. Our default is the best for sums among those that do products no harm.
+# to it share. Our default is marked. It is the only one with no more wrong products
+# than before, and for that it gives up some of the gain on sums.
 
 # %% tags=["remove-input"]
 tried = stored("tuning", "ibm-granite/granite-4.0-350m")
+default = tried.attrs["chosen"]
 tried = tried[tried["mode"] == "tied head too"].set_index(["task", "setting"])
 sums, products = tried.loc["add"], tried.loc["mul"]
 knobs = sums.loc[:, "strength":"divisors"].astype("string").fillna("all")
@@ -242,6 +306,10 @@ for setting, row in knobs.iterrows():
     changes = [f"{name} {row[name]}" for name in knobs if row[name] != knobs[name][0]]
     errors = f"{sums.after[setting]:.0f} ± {1.96 * sums.error[setting]:.0f}"
     name = ", ".join(changes).replace(" True", "").replace("_", " ") or "plain"
+    chosen = all(
+        str(default[each]) == row[each].replace("all", "None") for each in knobs
+    )
+    name += " (the default)" * chosen
     rows.append((name, errors, round(products.after[setting])))
 heads = [f"of {sums.pairs[0]:,} sums", f"of {products.pairs[0]:,} products"]
 show(pd.DataFrame(rows, columns=["smoothing", *heads]))
@@ -281,6 +349,7 @@ if costs is None:
 own = costs[~costs.edit.str.contains("repair")]
 own = own.assign(edit=own.edit.str.split(",").str[0]).drop(columns="after")
 show(own, {"before": ".1f", "change": "+.1%"})
+numbers = costs.query("tokens == 'numbers'").n.max()
 for edit in ("smoothing", "the repair"):
     changes = [
         f"**{row.change:+.0%}** ({row.low:+.0%} to {row.high:+.0%}; {row.mode})"
@@ -289,7 +358,7 @@ for edit in ("smoothing", "the repair"):
     if changes:
         say(
             f"In {origin(costs)}, {edit} changes the perplexity of number tokens by",
-            f"{' and by '.join(changes)}.",
+            f"{' and by '.join(changes)}. That rests on {numbers} number tokens.",
         )
 
 # %% [markdown]
@@ -330,11 +399,14 @@ say(
     + (f" ({', '.join(needed)})." if len(needed) else "."),
 )
 for count in (10, 100):
-    left = cuts[cuts.setting == str(count)].set_index("edit").accuracy
+    left = {
+        row.edit: f"{row.accuracy:.0%} ({row.low:.0%} to {row.high:.0%})"
+        for row in cuts[cuts.setting == str(count)].itertuples()
+    }
     say(
-        f"With only the {count} strongest frequencies it gets **{left['strongest']:.1%}**;",
-        f"with {2 * count} principal components, {left['PCA of equal rank']:.1%}; with",
-        f"{count} random frequencies, {left['random']:.1%}.",
+        f"With only the {count} strongest frequencies it gets **{left['strongest']}**;",
+        f"with {2 * count} principal components, {left['PCA of equal rank']}; with",
+        f"{count} random frequencies, {left['random']}.",
     )
 
 # %% [markdown]
@@ -342,7 +414,7 @@ for count in (10, 100):
 #
 # - A probe shows what is readable. An edit shows what the model uses.
 # - Judge an edit on pairs that did not choose it, by what it breaks as well as what it
-#   fixes, and beside a random edit of the same size.
+#   fixes, and beside edits of the same size: a random one, and the simplest that might work.
 # - A gain on one task can be a loss on another, or on ordinary text, so measure that too.
 #
 # ## Exercises

@@ -34,8 +34,10 @@ seed = 0
 
 # %%
 import numpy as np
+from scipy.stats import binomtest
 
 from numlib import layers, plots
+from numlib.analysis import second_choice
 from numlib.arithmetic import evaluate
 from numlib.models import load_model
 from numlib.probes import SpectralProbe, cross_validate
@@ -50,6 +52,7 @@ from numlib.runs import (
     skippable,
     stored_for,
 )
+from numlib.tasks import arithmetic_prompts
 
 begin(
     model=model,
@@ -131,7 +134,8 @@ plots.layer_map(readable)
 # %% [markdown]
 # Read each row from left to right. A row that lights up late at a later token shows a number
 # being *copied* there. A row for $a + b$ shows one being *computed*. The control deals the
-# values to the states at random.
+# values to the states at random. If the tokenizer spells out digits, the operands may be
+# readable [even without training](probes.ipynb); their sum is the row that needs learning.
 
 # %% tags=["remove-input"]
 sentences = []
@@ -233,8 +237,9 @@ show(best, {"accuracy": ".0%"})
 #
 # A model may never find the right sum, or it may find it and lose it. We take sums that it
 # gets wrong, and ask each layer's probe what it reads. It could hit either value by a near
-# miss, so the control is a *decoy*, as far from the right sum as the wrong answer but on the
-# other side.
+# miss, so one control is a *decoy*, as far from the right sum as the wrong answer but on the
+# other side. The sterner control needs no probe at all. A model that errs is usually torn
+# between two answers, so we ask how often the right sum is simply its own *second choice*.
 
 # %%
 answers = stored_for("answers-add", lm, size, template)
@@ -243,6 +248,7 @@ if answers is None:
 with skippable():
     trace = layers.trace_errors(states, answers, 1000 if full else 120, seed=seed)
     found = layers.first_readable(trace)
+    earlier = layers.first_readable(trace[trace.layer < trace.layer.max()])
 
 # %% tags=["remove-input"]
 if trace.empty:
@@ -252,15 +258,27 @@ else:
     right, wrong, decoy = found.itertuples()
     record("read in some layer of a wrong sum", found, "share", found.columns[0])
     show(found, {"share": ".0%", "lost": ".0%", "median_first_layer": ".0f"})
+    held = trace.eval("read == right").groupby([trace.a, trace.b]).any()
+    second = second_choice(lm, arithmetic_prompts("add", list(held.index), template))
+    low, high = binomtest(int(second.sum()), len(second)).proportion_ci(method="wilson")
+    baseline = {"share": second.mean(), "low": low, "high": high, "n": len(second)}
+    record("right sum is the second choice", baseline, "share")
+    record("read before the last layer of a wrong sum", earlier, "share", "value")
+    gained, lost = int((held & ~second).sum()), int((second & ~held).sum())
+    ahead = gained > lost and binomtest(gained, gained + lost).pvalue < 0.05
+    early, _, early_decoy = earlier.itertuples()
     say(
         f"Of {right.n} wrong sums from {origin(answers)}, some layer holds the right sum in",
-        f"**{right.share:.0%}** ({right.low:.0%} to {right.high:.0%}), and the decoy in",
-        f"{decoy.share:.0%} ({decoy.low:.0%} to {decoy.high:.0%}).",
-        "So the model does hold sums that it fails to say."
-        if right.low > decoy.high
-        else "That does not show that the model ever held the right sum.",
-        f"In {right.lost:.0%} of all it is read and then gone by the last layer; in",
-        f"{right.share - right.lost:.0%} it is still there, and is lost at the output.",
+        f"{right.share:.0%} ({right.low:.0%} to {right.high:.0%}), and the decoy in",
+        f"{decoy.share:.0%}. But the right sum is the model's second choice in",
+        f"**{second.mean():.0%}** ({low:.0%} to {high:.0%}). The probes find {gained} that it",
+        f"misses, and miss {lost} that it finds.",
+        "**So the layers hold more than the output shows.**"
+        if ahead
+        else "**So the probes find it no more often than the output itself does.**",
+        f"Before the last layer, the right sum is read in {early.share:.0%} ({early.low:.0%}"
+        f" to {early.high:.0%}), and the decoy in {early_decoy.share:.0%}"
+        f" ({early_decoy.low:.0%} to {early_decoy.high:.0%})." * (early.n > 0),
     )
 
 # %% [markdown]
@@ -283,8 +301,9 @@ with skippable():
     plots.by_layer(patched, "answers that follow (%)", column="follows").show()
 
 # %% [markdown]
-# Once attention has copied the operand away, nothing done at its own token can matter, so
-# even the whole state stops working. In the table, the answer *stays* if it is still $a + b$.
+# A patch works only while later layers still read the operand from its own token. Where
+# the line of the whole state falls, attention has already copied some of it away. In the
+# table, the answer *stays* if it is still $a + b$.
 # An exact answer is a stern test, so the last column adds a gentler one: how far the model's
 # preference between the two sums has *moved*, where 1 is all the way. Merely erasing $a$ moves
 # it half way, as the control shows.
@@ -316,7 +335,8 @@ with skippable():
 #
 # - A linear probe cannot add, so where a sum is readable, the model has made it. With more
 #   prompts, the probe may find it a little earlier.
-# - Set the probe beside the logit lens, or the last layers will flatter it.
+# - Set the probe beside the logit lens and the model's second choice, or the last layers
+#   will flatter it.
 # - A number of several tokens has no embedding, but its last token has a state. That is how
 #   the rest of this book treats a model that reads digit by digit.
 # - What is readable need not be used. Patch the fit, beside as many principal components and

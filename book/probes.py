@@ -41,7 +41,17 @@ from numlib.probes import (
     cross_validate,
     learning_curve,
 )
-from numlib.runs import begin, literal, load_numbers, record, say, show, skippable
+from numlib.runs import (
+    begin,
+    held_out_tests,
+    literal,
+    load_numbers,
+    load_rivals,
+    record,
+    say,
+    show,
+    skippable,
+)
 from numlib.storage import published, stored, stored_models
 
 begin(
@@ -145,15 +155,67 @@ if model in stored_models("probes") and (revision, seed) == (None, 0):
 
 # %% tags=["remove-input"]
 spectral, linear = real.loc["spectral"], real.loc["linear"]
+earlier = real.loc[real.accuracy.drop("spectral").idxmax()]
 say(
     f"From the embeddings of {literal(emb.source)}, the spectral probe reads",
-    f"**{spectral.accuracy:.1%}** of {len(y)} unseen values exactly, and the linear",
-    f"probe {linear.accuracy:.1%}.",
+    f"**{spectral.accuracy:.1%}** of {len(y)} unseen values exactly, with their",
+    f"neighbours in training. The best from earlier work, the {earlier.probe} probe, reads",
+    f"{earlier.accuracy:.0%}, and the linear probe {linear.accuracy:.1%}.",
     "The sinusoidal probe is clearly behind the spectral one, so its score understates"
     " what these vectors hold."
     if real.high["sinusoidal"] < spectral.low - 0.05
     else "",
 )
+
+# %% [markdown]
+# ## What does that show?
+#
+# Less than it seems, for two reasons. With random folds, a probe that is asked about 347
+# has nearly always seen 346 and 348. That is *interpolation*. To test *extrapolation*, we
+# hold out runs of neighbouring values together.
+
+# %%
+with skippable():
+    lengths = [each for each in (10, 50) if 4 <= len(set(y // each)) < len(y)]
+    if not lengths:
+        raise NumlibError("These values do not fall into four or more runs.")
+    blocks = pd.concat(
+        compare_probes(
+            X, y, ["digit", "spectral"], controls=[], run_length=length, seed=seed
+        ).assign(run_length=length)
+        for length in (1, *lengths)
+    )
+    columns = ["run_length", "probe", "n", "accuracy", "low", "high"]
+    show(blocks[columns], {"accuracy": ".1%"})
+
+# %% tags=["remove-input"]
+own = blocks.query("probe == 'spectral'")
+record("accuracy with runs held out", own, "accuracy", "run_length")
+single, *_, long = own.itertuples()
+say(
+    f"With runs of {long.run_length} held out, the spectral probe goes from",
+    f"{single.accuracy:.1%} to **{long.accuracy:.1%}**.",
+    "So part of what it reads is local: it needs to have seen a number's neighbourhood."
+    if long.high < single.low
+    else "That shows no clear loss.",
+)
+
+# %% [markdown]
+# The second reason is that shuffles and noise are weak controls. They show that a probe
+# does not cheat, and not that the model has learned much. Here are the
+# [two rivals](fourier.ipynb) again, in random folds.
+
+# %%
+with skippable():
+    rivals = held_out_tests(
+        load_rivals(emb), ["random values"], ["spectral"], seed=seed
+    )
+    show(rivals.drop(columns="held_out"), {"accuracy": ".1%"})
+
+# %% [markdown]
+# Where the untrained model is low and the real one high, training has made the digits easier
+# to read. But a random lookup is read well too, so a probe's success shows that the *digits*
+# can be recovered, and no more. The [next chapter](extrapolation.ipynb) takes up both points.
 
 # %% [markdown] tags=["language-model"]
 # ## Beside the paper
@@ -183,8 +245,9 @@ plots.figure_one(runs, published("figure1"))
 # margin is a miss, and a small positive one is a near miss.
 
 # %%
-result = cross_validate(SpectralProbe(), X, y, folds, seed)
-plots.margins(result)
+with skippable():
+    result = cross_validate(SpectralProbe(), X, y, folds, seed)
+    plots.margins(result).show()
 
 # %% tags=["remove-input"]
 tokens = result.to_frame().sort_values("margin")
@@ -214,37 +277,9 @@ plots.decodable(fitted.decodable_spectrum(), shuffled.decodable_spectrum())
 # Above 1, a wave can be read with more signal than noise. Points on the floor of the plot
 # carry nothing.
 #
-# ## How far does it generalise?
+# ## How many examples does it take?
 #
-# With random folds, a probe that is asked about 347 has nearly always seen 346 and 348.
-# That is interpolation. A harder test holds out *runs* of neighbouring values together.
-
-# %%
-rows = []
-with skippable():
-    lengths = [each for each in (10, 50) if 4 <= len(set(y // each)) < len(y)]
-    if not lengths:
-        raise NumlibError("These values do not fall into four or more runs.")
-    for length in (1, *lengths):
-        held = cross_validate(SpectralProbe(), X, y, folds, seed, run_length=length)
-        rows.append((length, len(y), held.accuracy, *held.interval))
-    blocks = pd.DataFrame(rows, columns=["run_length", "n", "accuracy", "low", "high"])
-    show(blocks, {"accuracy": ".1%"})
-
-# %% tags=["remove-input"]
-record("accuracy with runs held out", blocks, "accuracy", "run_length")
-single, *_, long = blocks.itertuples()
-say(
-    f"With runs of {long.run_length} held out, accuracy goes from",
-    f"{single.accuracy:.1%} to **{long.accuracy:.1%}**.",
-    "So part of what the probe reads is local: it needs to have seen a number's"
-    " neighbourhood."
-    if long.high < single.low
-    else "That shows no clear loss.",
-)
-
-# %% [markdown]
-# Finally, how many examples does it take? A simple code can be learned from few.
+# A simple code can be learned from few.
 
 # %%
 with skippable():
@@ -275,9 +310,9 @@ else:
 # - Test a probe on values that it has not seen, and beside controls.
 # - A probe's score is a lower bound on what the vectors hold. A better-shaped probe can
 #   turn a few per cent into nearly everything.
-# - Random folds measure interpolation. Held-out runs measure how global the code is.
-# - That a probe can read the value does not show that the *model* uses it. That is the
-#   question of [Part II](arithmetic.ipynb).
+# - Random folds measure interpolation, and held-out runs extrapolation. Report both.
+#
+# The [next chapter](extrapolation.ipynb) builds a probe for the harder test.
 #
 # ## Exercises
 #

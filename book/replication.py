@@ -92,6 +92,15 @@ def probed(probe, data="real"):
     return rows
 
 
+def held(test, probe, data="model"):
+    return measured("accuracy by what is held out", f"{data}, {test}, {probe}")
+
+
+def spread(rows, spec=".1%"):
+    low, high = (f"{each:{spec}}" for each in (rows.value.min(), rows.value.max()))
+    return low if low == high else f"{low} to {high}"
+
+
 def accuracy(row):
     return f"{ranged(row.value, row, '.1%')} of {row.n:,}"
 
@@ -99,13 +108,18 @@ def accuracy(row):
 # %% tags=["remove-cell"]
 figure1, sine, spectral = published("figure1"), probed("sinusoidal"), probed("spectral")
 rivals = ["linear", "log-linear", "binary"]
+near, far = held("random values", "kernel"), held("runs of 50", "kernel")
 claim(
     "probes",
     "Embeddings hold a number's exact value (abstract)",
     f"The best probe reads over 94% for {(figure1.sinusoidal > 94).sum()} of {len(figure1)} models.",
-    f"The spectral probe reads: {each_model(spectral, accuracy)}.",
-    spectral.low > 0.94,
-    "over 94% of held-out values",
+    f"In random folds, as in the paper, the kernel probe reads: {each_model(near, accuracy)}."
+    f" With runs of 50 held out it reads {spread(far)}. Of earlier work's probes, the digit probe"
+    f" reads {spread(held('random values', 'digit'))} and {spread(held('runs of 50', 'digit'))}."
+    f" A random digit lookup is read too, at {spread(held('runs of 50', 'kernel', 'digit lookup'))}"
+    " in runs, so this shows that the digits are there, and no more.",
+    [*(near.low > 0.94), *(far.value > 0.94)],
+    "over 94% of held-out values, in both tests",
 )
 claim(
     "probes",
@@ -121,7 +135,8 @@ claim(
     "probes",
     "It beats the linear, log-linear and binary probes (Figure 1)",
     f"For {(figure1.sinusoidal > figure1[rivals].max(axis=1)).sum()} of {len(figure1)} models.",
-    f"The best of those three reads: {each_model(others, accuracy)}.",
+    f"The best of those three reads: {each_model(others, accuracy)}. The digit probe, which"
+    f" the paper does not try, is clearly ahead of it on {(probed('digit').low > sine.high).sum()} of {len(sine)} models.",
     sine.low > others.high,
     "clearly ahead",
 )
@@ -138,14 +153,13 @@ claim(
     controls.low < 0.005,
     "not clearly above 0.5%",
 )
-real, null = (
-    measured("components that repeat after 10", d) for d in ("real", "permuted")
-)
+real = measured("components that turn within 10", "")
+null = measured("components that repeat after 10", "permuted")
 claim(
     "probes",
     "Principal components look like waves (Figure 3)",
     "Shown in pictures, for all but one model.",
-    f"Components that repeat after 10: {each_model(real, lambda row: f'{row.value:.0f} of {row.n}')}. Shuffled, at most {null.value.max():.0f}.",
+    f"Components that repeat after 10, and clearly less after 5: {each_model(real, lambda row: f'{row.value:.0f} of {row.n}')}. Shuffled, at most {null.value.max():.0f}.",
     real.value > null.value,
     "more than when shuffled",
 )
@@ -154,7 +168,8 @@ claim(
     "probes",
     "Their spectrum is sparse (Figure 4)",
     "Shown in pictures, for all but one model.",
-    f"Sparsity: {each_model(real, lambda row: f'{row.value:.2f}')}. Shuffled, at most {null.high.max():.2f}.",
+    f"Sparsity: {each_model(real, lambda row: f'{row.value:.2f}')}. Shuffled, at most {null.high.max():.2f}."
+    f" But a random digit lookup has {spread(measured('sparsity', 'digit lookup'), '.2f')}, so any code by digit passes this test.",
     real.value > null.high,
     "above each of 39 shuffles",
 )
@@ -218,6 +233,9 @@ null = {
     task: measured("correlation of heads", f"{task}, permuted").value.iloc[0]
     for task in heads
 }
+copying = pd.concat(
+    measured("correlation of heads", f"{task}, copying") for task in heads
+)
 claim(
     "probes",
     "The same heads act in right and wrong answers (Figure 5)",
@@ -227,7 +245,7 @@ claim(
         f"{ranged(row.value, row, '.2f')} for {row.n} {TASKS[task]}"
         for task, row in heads.items()
     )
-    + f". Shuffled within layers, below {max(null.values()):.2f}.",
+    + f". Shuffled within layers, below {max(null.values()):.2f}. Between arithmetic and merely copying a number, {spread(copying, '.2f')}.",
     (row.low > null[task] for task, row in heads.items()),
     "clearly above the shuffles",
 )
@@ -236,7 +254,9 @@ claim(
     "probes",
     "The work is done in late layers (Figure 5)",
     "In layers 13 to 15 of Llama 3 1B.",
-    f"The last quarter's share of direct effects: {each_model(late, accuracy)} sums.",
+    f"The last quarter's share of direct effects: {each_model(late, accuracy)} sums."
+    f" In merely copying a number it is {spread(measured('effect of the last quarter of layers', 'copying'), '.0%')},"
+    " and direct effects miss whatever earlier layers pass on.",
     late.low > 0.5,
     "clearly over half",
 )
@@ -261,17 +281,24 @@ claim(
     (row.low > 1 for row in links.values()),
     "a risk ratio clearly above 1",
 )
-edits = stored("edits", GRANITE)
+edits, fours = stored("edits", GRANITE), stored("four-rows", GRANITE)
 for theirs in published("intervention").itertuples():
     rows = edits[(edits.edit == "the repair") & (edits.task == theirs.task)]
+    few = fours[(fours.edit == "the repair") & (fours.task == theirs.task)]
+    small = [
+        f"{row.before:,} to {row.after:,} of {row.pairs:,} ({row.choice})"
+        for row in few.groupby("choice", sort=False).tail(1).itertuples()
+    ]
     claim(
         "probes",
         f"Repairing misread rows mends {TASKS[theirs.task]} (Section 4)",
         f"Errors go from {theirs.before}% to {theirs.after}% on {theirs.model}, with four rows moved.",
         f"On {short(GRANITE)}, with {edits.attrs['repaired_tokens']} rows moved, errors in {rows.pairs.iloc[0]:,} go from {rows.before.iloc[0]} to "
         + " and to ".join(f"{row.after:,} ({row.mode})" for row in rows.itertuples())
-        + ".",
-        rows.low > 0,
+        + "."
+        + f" With only four rows moved, in the head too, they go from {'; '.join(small)}."
+        * bool(small),
+        [*(rows.low > 0), *(few.low > 0)],
         "clearly fewer errors",
     )
 
@@ -336,7 +363,7 @@ claim(
     "AOE",
     "AOE beats a learned table on every dataset (results)",
     f"Ahead on {(poster.baseline < poster.AOE).sum()} of {len(poster)}, and level on {(poster.baseline == poster.AOE).sum()}.",
-    f"With equal tuning, our AOE is clearly ahead on {ahead.sum()} and clearly behind on {(adelic.high < learned.low).sum()}."
+    f"With equal tuning, our AOE is clearly ahead on {ahead.sum()} and clearly behind on {(adelic.high < learned.low).sum()}, of which {((adelic.high < learned.low) & (adelic.seeds == 1)).sum()} rest on one seed."
     f" The poster's baseline is within three points of the majority rate on {(poster.baseline - 100 * majority.accuracy < 3).sum()}.",
     ahead,
     "clearly ahead",

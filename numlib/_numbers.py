@@ -56,11 +56,11 @@ def rivals_of(
     An untrained table of embeddings is noise. For states, the untrained network chooses its own best layer.
     """
     rivals = {"digit lookup": plant_digits(width=numbers.vectors.shape[1], values=numbers.values, seed=seed)}
+    if Path(source).expanduser().is_file():  # the vectors may be anything, and no network is at hand
+        return rivals
     if numbers.layer is None:
         noise = np.random.default_rng([seed, 1]).standard_normal(numbers.vectors.shape)
         return rivals | {"untrained": numbers.with_vectors(noise)}
-    if Path(source).expanduser().is_file():  # saved states, whose network is not at hand
-        return rivals
     from numlib.models import load_untrained
 
     try:

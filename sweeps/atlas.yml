@@ -1,10 +1,10 @@
 # The book's atlas. Its results.parquet is shipped as data/measured/atlas/results.parquet.
-chapters: [embeddings, fourier, probes]
+chapters: [embeddings, fourier, probes, extrapolation]
 grids: [add, sub, mul]
 pairs: 200
 models:
   - model: ibm-granite/granite-4.0-350m
-    chapters: [embeddings, fourier, probes, attribution]  # the replication page reads the last
+    chapters: [embeddings, fourier, probes, extrapolation, attribution, layers]  # the README and replication read these
     grids: []  # data/ has longer runs of these two models
   - model: HuggingFaceTB/SmolLM3-3B
     grids: []

@@ -201,7 +201,8 @@ for probe in (LinearProbe(), SpectralProbe()):
 # %% [markdown] tags=["answer"]
 # *Answer.* A failure shows only that it was the wrong probe: the same vectors give about 1% or
 # over 99%. A success on unseen values, with a control near zero, shows that the value is there.
-# It does not show that the model uses it. That is Part 2.
+# A random vector for each digit would pass too, though, and the probe saw each value's neighbours.
+# Nor does it show that the model uses the value. That is Part 2.
 
 # %% [markdown]
 # ## If you have time

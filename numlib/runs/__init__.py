@@ -1,7 +1,7 @@
 """What a chapter needs to run under papermill: checked parameters, and sentences and tables for its page."""
 
 from numlib._book.chapter.evidence import aoe_results, origin, stored_for
-from numlib._book.chapter.generalising import held_out_tests
+from numlib._book.chapter.generalising import beside_rivals, held_out_tests
 from numlib._book.chapter.numbers import load_numbers, load_rivals
 from numlib._book.chapter.page import literal, say, show, skip_rest, skippable
 from numlib._book.chapter.parameters import begin
@@ -11,6 +11,7 @@ __all__ = [
     "aoe_results",
     "atlas_results",
     "begin",
+    "beside_rivals",
     "held_out_tests",
     "literal",
     "load_numbers",

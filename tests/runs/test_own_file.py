@@ -15,7 +15,7 @@ from numlib._book.publishing.execute import declared_parameters, run_script
 from numlib.cli import main
 from numlib.storage._files import atomic_path, own_folder
 
-PART_ONE = ("embeddings", "fourier", "probes", "index")
+PART_ONE = ("embeddings", "fourier", "probes", "extrapolation", "index")
 
 
 def said(notebook):

@@ -10,16 +10,16 @@ from numlib._base import progress
 from numlib.embeddings import NumberEmbeddings
 from numlib.probes import ALL_PROBES, cross_validate
 
-RANDOM, RUNS = "random values", "runs of 50"
-_TESTS = (RANDOM, RUNS, "a hundred", "two hundreds", "a last digit", "two last digits")
+_RANDOM, _RUNS = "random values", "runs of 50"
+_TESTS = (_RANDOM, _RUNS, "a hundred", "two hundreds", "a last digit", "two last digits")
 _FEWEST = 4  # groups
 
 
 def _settings(test: str, values: np.ndarray) -> dict[str, Any] | None:
     """How ``cross_validate`` holds that out, or None if these values do not fall into enough such groups."""
-    if test == RANDOM:
+    if test == _RANDOM:
         return {}
-    lengths, moduli = {RUNS: 50, "a hundred": 100, "two hundreds": 200}, {"a last digit": 10, "two last digits": 5}
+    lengths, moduli = {_RUNS: 50, "a hundred": 100, "two hundreds": 200}, {"a last digit": 10, "two last digits": 5}
     groups = values // lengths[test] if test in lengths else np.abs(values) % moduli[test]
     count, digits = len(np.unique(groups)), len(np.unique(np.abs(values) % 10))
     if not _FEWEST <= count <= len(values) // 2 or (test == "two last digits" and digits == count):
@@ -52,3 +52,14 @@ def held_out_tests(
             result = cross_validate(ALL_PROBES[probe](), x, y, seed=seed, **settings)
             rows.append({"data": data, "held_out": test, "probe": probe, **result.summary()})
     return pd.DataFrame(rows, columns=["data", "held_out", "probe", "n", "accuracy", "low", "high"])
+
+
+def beside_rivals(numbers: NumberEmbeddings, rivals: Mapping[str, NumberEmbeddings], *, seed: int = 0) -> pd.DataFrame:
+    """:func:`held_out_tests` on a ``"model"``'s numbers, on its :func:`load_rivals`, and on the numbers ``"shuffled"``.
+
+    Tables that hold nothing, as shuffled and untrained embeddings do, get only the two easiest tests.
+    """
+    tables = {"model": numbers, **rivals, "shuffled": numbers.shuffled(seed)}
+    empty = {"shuffled"} | ({"untrained"} if numbers.layer is None else set())
+    parts = [held_out_tests({name: tables[name]}, _TESTS[: 2 if name in empty else None], seed=seed) for name in tables]
+    return pd.concat(parts, ignore_index=True)

@@ -27,7 +27,7 @@ def load_numbers(model: str, revision: str | None = None, prefix: str = "") -> N
 def load_rivals(numbers: NumberEmbeddings) -> dict[str, NumberEmbeddings]:
     """Controls for the chapter's :func:`load_numbers`: a random ``"digit lookup"``, and the model ``"untrained"``.
 
-    The second is left out if the numbers are states whose network cannot be built here.
+    The second is left out for a file of vectors, and with a warning if the network cannot be built here.
     """
     own: dict[str, Any] = {"model": numbers.source, "device": "auto", "dtype": "auto", "seed": 0} | IN_FORCE
     return rivals_of(numbers, own["model"], own.get("revision"), own["device"], own["dtype"], own["seed"])

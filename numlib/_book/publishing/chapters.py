@@ -15,7 +15,7 @@ from numlib._book.chapter.parameters import is_file_of_vectors
 from numlib.embeddings import Checkpoint
 from numlib.storage import Cache, bundle_root, contents_digest, digest, source_digest, stamps
 
-ATLAS_NEEDS = ("embeddings", "fourier", "probes", "arithmetic")  # to add a model to the atlas
+ATLAS_NEEDS = ("embeddings", "fourier", "probes", "extrapolation", "arithmetic")  # to add a model to the atlas
 
 
 def script_of(name: str) -> Path:

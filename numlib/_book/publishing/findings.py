@@ -1,0 +1,145 @@
+"""The README's findings, written from the stored results. Run this module after storing new ones."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+
+from numlib import aoe
+from numlib._book.chapter.parameters import DEFAULT_MODEL
+from numlib.storage import bundle_root, published, stored
+
+_SECTION = re.compile(r"(?<=^## Findings\n\n).*?(?=\n\n## )", re.DOTALL | re.MULTILINE)
+_HELD = "accuracy by what is held out"
+
+
+def _atlas(measure: str, case: str = "") -> pd.DataFrame:
+    table = stored("results", "atlas")
+    return table[(table.measure == measure) & (table.case == case)].set_index("model")
+
+
+def _spread(values: pd.Series) -> str:
+    return " to ".join(dict.fromkeys(f"{each:.0%}" for each in (values.min(), values.max())))
+
+
+def _short(model: str) -> str:
+    return model.split("/")[-1]
+
+
+def _reading() -> str:
+    tests, probes = ("random values", "runs of 50"), ("kernel", "spectral", "digit")
+    columns = {probe: [_atlas(_HELD, f"model, {test}, {probe}").value for test in tests] for probe in probes}
+    sinusoidal = _atlas("probe accuracy", "sinusoidal, real").value
+    rows = [
+        f"| {_short(model)} | "
+        + " | ".join(f"{near[model]:.1%} / {far[model]:.1%}" for near, far in columns.values())
+        + f" | {sinusoidal[model]:.0%} |"
+        for model in sinusoidal.index
+    ]
+    return "\n".join(
+        [
+            "| Unseen numbers read exactly | Kernel probe (ours) | Spectral probe (ours) | Digit probe | Sinusoidal probe |",
+            "|---|--:|--:|--:|--:|",
+            *rows,
+        ]
+    )
+
+
+def _notation() -> str:
+    lookup, sparsity = _atlas(_HELD, "digit lookup, runs of 50, kernel").value, _atlas("sparsity", "untrained").value
+    raw = sparsity.idxmax()
+    return (
+        f"**Waves and readable digits prove little by themselves.** With runs held out, the kernel probe also reads "
+        f"{_spread(lookup)} of a random lookup by digit, and {_atlas(_HELD, 'untrained, runs of 50, kernel').value[raw]:.0%} "
+        f"of an untrained {_short(raw)}, which has {sparsity[raw]:.0%} of its power in a few waves."
+    )
+
+
+def _beyond() -> str:
+    clauses = []
+    for test in ("two hundreds", "two last digits"):
+        real, lookup = (_atlas(_HELD, f"{data}, {test}, kernel") for data in ("model", "digit lookup"))
+        clauses.append(
+            f"With {test} hidden at once, it reads {_spread(real.value)} of the models and {_spread(lookup.value)} of a "
+            f"lookup ({(real.low > lookup.high).sum()} of {len(real)} are clearly ahead)."
+        )
+    return f"**Trained models hold more than the notation.** {' '.join(clauses)}"
+
+
+def _smoothing() -> str:
+    edits = stored("edits", DEFAULT_MODEL).query("edit == 'smoothing' and task == 'add'")
+    inputs, both = edits.itertuples()
+    smoothing, pca, versus = stored("rivals", DEFAULT_MODEL).query("mode == @both.mode").itertuples()
+    cost = stored("perplexity", DEFAULT_MODEL).query("edit == 'smoothing' and tokens == 'numbers'").iloc[-1]
+    return (
+        f"**Smoothing granite's number rows, with the tied head, removes {both.removed:.0%} of its errors** on "
+        f"{both.pairs:,} sums (95% interval {both.low:.0%} to {both.high:.0%}); in the input rows alone, "
+        f"{inputs.removed:.0%} ({inputs.low:.0%} to {inputs.high:.0%}). On {pca.pairs:,} sums it removes "
+        f"{smoothing.removed:.0%} and plain PCA {pca.removed:.0%}, which is {'a' if versus.low > 0 else 'no'} clear lead "
+        f"for the waves. In a small sample of ordinary text, {cost.n} number tokens get {cost.change:.0%} more perplexing."
+    )
+
+
+def _repair() -> str:
+    edits = stored("edits", DEFAULT_MODEL)
+    whole = edits.query("edit == 'the repair' and task == 'add'").iloc[0]
+    fours = stored("four-rows", DEFAULT_MODEL).query("edit == 'the repair'")
+    sure = fours[fours.p_value < 0.05]
+    return (
+        f"**The paper's repair** of all {edits.attrs['repaired_tokens']} rows that its probe misses takes granite's errors "
+        f"in {whole.pairs:,} sums from {whole.before} to {whole.after}. At the paper's scale of four rows, it clearly helps "
+        f"in {(sure.low > 0).sum()} of {len(fours)} tests, and clearly harms in {(sure.high < 0).sum()}."
+    )
+
+
+def _tracing() -> str:
+    held, second, *earlier = (
+        _atlas(*each).loc[DEFAULT_MODEL]
+        for each in [
+            ("read in some layer of a wrong sum", "right"),
+            ("right sum is the second choice",),
+            *(("read before the last layer of a wrong sum", case) for case in ("right", "decoy")),
+        ]
+    )
+    return (
+        f"**Inside {held.n} of granite's wrong sums,** some layer holds the right one in {held.value:.0%}, but it is simply "
+        f"the model's second choice in {second.value:.0%}. Before the last layer it is read in {earlier[0].value:.0%}, "
+        f"against {earlier[1].value:.0%} for a decoy."
+    )
+
+
+def _codes() -> str:
+    runs = aoe.over_seeds(stored("benchmark", "aoe"), ["method", "task", "n"]).set_index(["method", "task", "n"])
+    poster = published("poster").set_index(["task", "n"])
+    adelic, learned = (runs.sort_index().loc[name].loc[poster.index] for name in ("AOE", "learned"))
+    behind = adelic[adelic.high < learned.low]
+    unseen = aoe.over_seeds(stored("unseen", "aoe"), ["task", "test", "method"])
+    score = unseen.set_index(["task", "test", "method"]).accuracy
+    return (
+        f"**AOE,** in small networks with equal tuning, clearly beats a learned table on {(adelic.low > learned.high).sum()} "
+        f"of the poster's {len(poster)} datasets. It is behind on {len(behind)}, of which {(behind.seeds == 1).sum()} rest on "
+        f"one seed. On numbers left out of training it scores {score['divisibility', 'gaps', 'AOE']:.0%} for divisibility, "
+        f"where the table never learns the task ({score['divisibility', 'seen', 'learned']:.0%} on seen numbers). For sums, "
+        f"FoNE scores {score['sum', 'gaps', 'FoNE']:.0%} to its {score['sum', 'gaps', 'AOE']:.0%}."
+    )
+
+
+def findings() -> str:
+    opening = (
+        "Measured on the numbers from 0 to 999 that a model has a vector for; the chapters give the intervals and controls. "
+        "Each pair is with a value's neighbours in training / with runs of 50 held out. The last two probes are earlier "
+        "work, and the sinusoidal one was tested on two random folds of 20."
+    )
+    points = [each() for each in (_notation, _beyond, _smoothing, _repair, _tracing, _codes)]
+    listed = "\n".join(textwrap.fill(point, 120, initial_indent="- ", subsequent_indent="  ") for point in points)
+    return f"{textwrap.fill(opening, 120)}\n\n{_reading()}\n\n{listed}"
+
+
+def with_findings(readme: Path) -> str:
+    return _SECTION.sub(lambda _: findings(), readme.read_text(encoding="utf-8"), count=1)
+
+
+if __name__ == "__main__":
+    path = bundle_root() / "README.md"
+    path.write_text(with_findings(path), encoding="utf-8")
