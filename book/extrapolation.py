@@ -162,6 +162,9 @@ say(
 )
 
 # %% [markdown]
+# The values that are hidden together succeed or fail together, so each group counts as one
+# trial when all go the same way. That is why a perfect score on five groups has a long whisker.
+#
 # ## Is that more than the notation?
 #
 # A high score is easy to over-read. The probe is built on decimal digits, so it should do

@@ -80,6 +80,7 @@ def add_dots(
             mode="markers",
             orientation="h",
             marker={"color": colour, "symbol": index % 25, "size": 9},
+            cliponaxis=False,
             error_x=whiskers(part, column, scale) | {"color": colour, "width": 0},
             hovertemplate="%{y}: %{x:.4~g}",
         )
