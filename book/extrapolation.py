@@ -212,7 +212,7 @@ pieces = {
 }
 vectors = sum(x * np.sqrt(share / x.var(axis=0).mean()) for share, x in pieces.values())
 
-found = kernel_mix(vectors, n, seed=seed).drop(columns="n")
+found = kernel_mix(vectors, n, seed=seed)[["kind", "share"]]
 found.insert(1, "planted", [pieces.get(kind, [0.0])[0] for kind in found.kind])
 show(found, {"planted": ".0%", "share": ".0%"})
 
