@@ -90,10 +90,15 @@ def test_rows_of_one_value_show_which_directions_are_noise():
     assert whitened > 0.9 > plain + 0.2
 
 
-def test_a_few_huge_directions_do_not_drown_the_rest():
-    emb, rng = plant_digits(0.7, width=300, values=range(400)), np.random.default_rng(0)
-    loud = emb.vectors + 3 * rng.standard_normal((400, 3)) @ rng.standard_normal((3, 300))
-    assert cross_validate(KernelProbe(), loud, emb.values, 10, max_folds=4).accuracy > 0.9
+def test_the_few_huge_directions_of_a_last_layer_do_not_drown_the_rest(monkeypatch):
+    from numlib.models import activations, load_model
+
+    y, rng = np.repeat(np.arange(300), 3), np.random.default_rng(0)
+    leads = rng.choice(["The number", "She turned to page", "It costs", "In room", "We counted", "Total:"], len(y))
+    (states,) = activations(load_model(DISTILGPT2), [f"{lead} {n}" for lead, n in zip(leads, y, strict=True)], layers=6)
+    capped = cross_validate(KernelProbe(), states, y, 10, max_folds=3).accuracy
+    monkeypatch.setattr("numlib.probes._kernel._OUTLIER", np.inf)
+    assert capped > 0.97 > cross_validate(KernelProbe(), states, y, 10, max_folds=3).accuracy + 0.1
 
 
 @given(st.sampled_from([1e-25, 1e-3, 1e25]), st.integers(0, 1000))
