@@ -29,6 +29,7 @@ parts:
   - caption: Manual
     chapters:
       - file: book/reference/running
+      - file: book/reference/report
       - file: book/reference/engine
       - file: book/reference/sweeps
       - file: book/reference/gpu

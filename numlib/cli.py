@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from numlib._base import NumlibError
 from numlib._version import __version__
@@ -26,7 +27,16 @@ def _probe(args: argparse.Namespace) -> None:
     print(json.dumps(report, indent=2) if args.json else as_text(report))
 
 
-def _given(args: argparse.Namespace) -> dict[str, object]:
+def _report(args: argparse.Namespace) -> None:
+    from numlib.report import findings, make_report
+
+    report = make_report(args.models, args.out, chat=args.chat, skills=args.skill, **_given(args))
+    for each in (report, *report["others"]):
+        print(f"{each['model']}:", *findings(each), sep="\n- ")
+    print(args.out.expanduser() / "report.html")
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _PARAMETERS if getattr(args, name, None) is not None}
 
 
@@ -111,6 +121,15 @@ def _parser() -> argparse.ArgumentParser:
     probe.add_argument("--prefix", default="", help="text before the digits: ' ' for tokens with a leading space")
     probe.add_argument("--side", default="input", choices=("input", "output"), help="the embeddings, or the head")
 
+    report = command("report", _report, "test a model's skills with numbers, and write OUT/report.html; resumes")
+    report.add_argument(
+        "models", nargs="+", metavar="MODEL", help="a hub id, a folder, or an earlier report.json; several are compared"
+    )
+    report.add_argument("--out", type=Path, default=Path("numlib-report"), help="the folder (default: numlib-report)")
+    report.add_argument("--size", choices=("quick", "full"), help="16 problems of each length (default), or 200")
+    report.add_argument("--chat", action="store_true", help="ask through the model's chat template")
+    report.add_argument("--skill", action="append", help="only this one, such as 'comparing decimals'; may be repeated")
+
     run = command("run", _run, "execute the book on a model, and render it as OUT/html/index.html")
     run.add_argument("chapters", nargs="*", metavar="CHAPTER", help="default: all")
     run.add_argument("--table", help="a CSV file of number sequences and labels, for aoe_experiments")
@@ -141,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
         "--sample", type=_sample, action="append", default=[], metavar="TASK=N", help="N seeded pairs of a task's grid"
     )
 
-    for each in (probe, run, measure):
+    for each in (probe, report, run, measure):
         each.add_argument("--revision", help="a branch, tag or commit of a hub model")
         each.add_argument("--seed", type=_seed, help="for folds and samples (default: 0)")
         each.add_argument("--device", help="auto (default), cpu, mps, cuda or cuda:N")

@@ -11,6 +11,7 @@ from support import ROOT, python
 ORDER = [
     "_book",
     "plots",
+    "report",
     "analysis",
     "tasks",
     "aoe",

@@ -15,6 +15,7 @@ from numlib.storage._files import (
     digest,
     own_folder,
     remove,
+    write_text,
 )
 from numlib.storage._results import folder_name, hardware, has_stored, versions
 from numlib.storage._rows import MAX_BYTES, TABLES, TEXTS, contents, kind_of, lines_of, reading, text_of

@@ -94,6 +94,11 @@ def atomic_path(path: Path) -> Iterator[Path]:
         remove(temporary)
 
 
+def write_text(text: str, target: Path) -> None:
+    with atomic_path(target) as temporary:
+        temporary.write_text(text.rstrip("\n") + "\n", encoding="utf-8")
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)

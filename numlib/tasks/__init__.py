@@ -1,16 +1,19 @@
-"""Ready-made prompts: the arithmetic of Kadlčík et al. (2025), and their way of scoring it."""
+"""Ready-made prompts: the arithmetic of Kadlčík et al. (2025), their way of scoring it, and the skills of a report."""
 
 from numlib.tasks._evaluate import evaluate, rank_templates
 from numlib.tasks._pairs import make_pairs, read_pairs
+from numlib.tasks._skills import SKILLS, skill_problems, skill_prompts
 from numlib.tasks._templates import TEMPLATES, arithmetic_prompts, operand_prefix
 
 # isort: split
 # For numlib's other packages. Only what `__all__` lists is public.
 from numlib.tasks._evaluate import grid_order
 from numlib.tasks._pairs import TASKS, get_task, is_development
+from numlib.tasks._skills import WORDINGS, chance_rate, get_skill
 from numlib.tasks._templates import check_reach, check_template
 
 __all__ = [
+    "SKILLS",
     "TEMPLATES",
     "arithmetic_prompts",
     "evaluate",
@@ -18,4 +21,6 @@ __all__ = [
     "operand_prefix",
     "rank_templates",
     "read_pairs",
+    "skill_problems",
+    "skill_prompts",
 ]

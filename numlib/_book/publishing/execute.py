@@ -24,7 +24,7 @@ from numlib._base import NumlibError
 from numlib._book.chapter.handover import FOLDER, Files, read_files, write_files
 from numlib._book.chapter.page import NOT_RUN, SKIPPED
 from numlib._book.chapter.parameters import TOKEN, assignments, is_file_of_vectors
-from numlib.storage import atomic_path
+from numlib.storage import write_text
 
 # A download bar would be a widget that only the first run has, and the site draws figures from their JSON.
 QUIET_KERNEL = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PLOTLY_RENDERER": "plotly_mimetype"}
@@ -149,11 +149,6 @@ def execute(
     write_text(outcome.notebook, target)
     kept.unlink(missing_ok=True)
     return outcome.made
-
-
-def write_text(text: str, target: Path) -> None:
-    with atomic_path(target) as temporary:
-        temporary.write_text(text.rstrip("\n") + "\n", encoding="utf-8")
 
 
 def _skipped(cells: list[Any]) -> set[int]:

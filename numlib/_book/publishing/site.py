@@ -17,8 +17,8 @@ from numlib._book.chapter.handover import Files, as_table, keep_files, read_file
 from numlib._book.chapter.parameters import check_parameters
 from numlib._book.chapter.records import joined
 from numlib._book.publishing.chapters import ATLAS_NEEDS, chapters, in_order, needs_whole_model, run_cache, script_of
-from numlib._book.publishing.execute import declared_parameters, execute, write_text
-from numlib.storage import Cache, atomic_path, bundle_root, digest, own_folder, remove, save_result
+from numlib._book.publishing.execute import declared_parameters, execute
+from numlib.storage import Cache, atomic_path, bundle_root, digest, own_folder, remove, save_result, write_text
 
 
 def run_book(names: Sequence[str], out: Path, parameters: Mapping[str, Any]) -> Path:

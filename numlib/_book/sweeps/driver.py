@@ -14,13 +14,13 @@ from numlib._base import NumlibError
 from numlib._book.chapter.handover import Files, as_table, keep_files, read_files
 from numlib._book.chapter.records import joined
 from numlib._book.publishing.chapters import code_digest, run_cache
-from numlib._book.publishing.execute import Outcome, write_text
+from numlib._book.publishing.execute import Outcome
 from numlib._book.sweeps.cluster import Place, connected
 from numlib._book.sweeps.page import write_page
 from numlib._book.sweeps.plan import Job
 from numlib._book.sweeps.slurm import Relay
 from numlib._book.sweeps.worker import run_job
-from numlib.storage import WORK, Cache, atomic_path, contents_digest, own_folder, save_result
+from numlib.storage import WORK, Cache, atomic_path, contents_digest, own_folder, save_result, write_text
 
 
 class Ledger:

@@ -8,8 +8,7 @@ from plotly.offline import get_plotlyjs
 
 from numlib import plots
 from numlib._book.chapter.records import run_labels
-from numlib._book.publishing.execute import write_text
-from numlib.storage import bundle_root
+from numlib.storage import bundle_root, write_text
 
 _PAGE = jinja2.Environment(autoescape=True).from_string(
     """<!doctype html>

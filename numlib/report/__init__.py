@@ -1,0 +1,9 @@
+"""How good a model is with numbers, and where it breaks: the work behind ``numlib report``."""
+
+from numlib.report._make import load_report, make_report
+
+# isort: split
+# For numlib's other packages. Only what `__all__` lists is public.
+from numlib.report._findings import findings
+
+__all__ = ["load_report", "make_report"]

@@ -1,0 +1,134 @@
+"""Seeded problems about numbers. Each function draws one, of a given length, with its exact answer."""
+
+from decimal import Decimal
+from fractions import Fraction
+from random import Random
+from typing import Any
+
+Problem = dict[str, Any]  # the fields of a prompt, and `expected`
+
+DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_PLACES = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
+_SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+_UNITS = (*_SMALL.split(), "seventeen", "eighteen", "nineteen")
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_SCALES = ((10**9, "billion"), (10**6, "million"), (1000, "thousand"), (100, "hundred"))
+
+
+def _integer(rng: Random, digits: int) -> int:
+    return rng.randrange(10 ** (digits - 1), 10**digits)
+
+
+def _rivals(rng: Random, digits: int) -> tuple[int, int]:
+    """Two different integers of one length, which first differ at a place drawn at random."""
+    first, unit = _integer(rng, digits), 10 ** rng.randint(1, digits)
+    while (second := first - first % unit + rng.randrange(unit)) == first or len(str(second)) < digits or not second:
+        pass
+    return first, second
+
+
+def _larger(rng: Random, *spelt: str) -> Problem:
+    a, b = rng.sample(spelt, 2)
+    return {"a": a, "b": b, "expected": max(spelt, key=lambda each: Fraction(each.replace(",", "")))}
+
+
+def in_words(number: int) -> str:
+    if number < 20:
+        return _UNITS[number]
+    if number < 100:
+        return _TENS[number // 10 - 2] + f"-{_UNITS[number % 10]}" * bool(number % 10)
+    scale, name = next(each for each in _SCALES if number >= each[0])
+    return f"{in_words(number // scale)} {name}" + (f" {in_words(number % scale)}" if number % scale else "")
+
+
+def addition(rng: Random, length: int) -> Problem:
+    a, b = _integer(rng, length), _integer(rng, length)
+    return {"a": a, "b": b, "expected": a + b}
+
+
+def subtraction(rng: Random, length: int) -> Problem:
+    b, a = sorted((_integer(rng, length), _integer(rng, length)))
+    return {"a": a, "b": b, "expected": a - b}
+
+
+def multiplication(rng: Random, length: int) -> Problem:
+    a, b = _integer(rng, length), _integer(rng, length)
+    return {"a": a, "b": b, "expected": a * b}
+
+
+def division(rng: Random, length: int) -> Problem:
+    quotient, b = _integer(rng, length), rng.choice([n for n in range(2, 20) if n != 10])
+    return {"a": quotient * b, "b": b, "expected": quotient}
+
+
+def remainder(rng: Random, length: int) -> Problem:
+    a, b = _integer(rng, length), rng.randint(3, 9)
+    return {"a": a, "b": b, "expected": a % b}
+
+
+def integers(rng: Random, length: int) -> Problem:
+    return _larger(rng, *map(str, _rivals(rng, length)))
+
+
+def negatives(rng: Random, length: int) -> Problem:
+    return _larger(rng, *(f"-{each}" for each in _rivals(rng, length)))
+
+
+def decimals(rng: Random, length: int) -> Problem:
+    """Like 9.9 and 9.11. The longer tail is the smaller number about half of the time."""
+    whole = rng.randint(1, 99)
+    tails = (f"{_integer(rng, size) // 10 * 10 + rng.randint(1, 9)}" for size in (rng.randint(1, length - 1), length))
+    return _larger(rng, *(f"{whole}.{tail}" for tail in tails))
+
+
+def fractions(rng: Random, length: int) -> Problem:
+    pair: set[Fraction] = set()
+    while len(pair) < 2:
+        below = max(2, _integer(rng, length))
+        if (drawn := Fraction(rng.randrange(1, below), below)).denominator == below:
+            pair.add(drawn)
+    return _larger(rng, *map(str, sorted(pair)))
+
+
+def separators(rng: Random, length: int) -> Problem:
+    """Only one of the two has commas, so it looks longer. In half of the problems the other has another length."""
+    first, second = _rivals(rng, length)
+    return _larger(rng, f"{first:,}", str(rng.choice([second, second, second // 10, second * 10 + rng.randrange(10)])))
+
+
+def rounding(rng: Random, length: int) -> Problem:
+    name, unit = rng.choice([("ten", 10), ("hundred", 100), ("thousand", 1000)][: length - 1])
+    while (a := _integer(rng, length)) % unit in (0, unit // 2):  # conventions differ on a tie
+        pass
+    return {"a": a, "b": name, "expected": (a + unit // 2) // unit * unit}
+
+
+def percentage(rng: Random, length: int) -> Problem:
+    a, b = 20 * rng.randrange(-(-(10 ** (length - 1)) // 20), 10**length // 20), rng.randrange(5, 100, 5)
+    return {"a": a, "b": b, "expected": a * b // 100}
+
+
+def digit(rng: Random, length: int) -> Problem:
+    a, place = _integer(rng, length), rng.randrange(min(length, len(_PLACES)))
+    return {"a": a, "b": _PLACES[place], "expected": int(str(a)[place])}
+
+
+def words(rng: Random, length: int) -> Problem:
+    number = _integer(rng, length)
+    return {"a": in_words(number), "expected": number}
+
+
+def scientific(rng: Random, length: int) -> Problem:
+    """Not written with an e: repeating the question would then count as its answer."""
+    a = Decimal(rng.randrange(10, 100) * 10 + rng.randint(1, 9)).scaleb(-2)
+    return {"a": str(a), "b": length, "expected": f"{a.scaleb(length):f}"}
+
+
+def weekday(rng: Random, length: int) -> Problem:
+    a, start = max(2, _integer(rng, length)), rng.randrange(7)
+    return {"a": a, "b": DAYS[start], "expected": DAYS[(start + a) % 7]}
+
+
+def clock(rng: Random, length: int) -> Problem:
+    a, start = max(2, _integer(rng, length)), rng.randint(1, 12)
+    return {"a": a, "b": start, "expected": (start + a - 1) % 12 + 1}

@@ -1,0 +1,152 @@
+"""Skills with numbers: problems of growing length, each in three wordings, for base and chat models."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import pandas as pd
+
+from numlib._base import NumlibError
+from numlib.models import Prompts
+from numlib.tasks import _problems as draw
+
+WORDINGS = ("sentence", "question", "examples")
+MAX_PROBLEMS = 100_000
+_HIDDEN = str.maketrans("{}", "\x01\x02")  # a field's braces, while they pass through a chat template
+
+
+@dataclass(frozen=True)
+class Skill:
+    """A kind of problem. ``lengths`` count ``unit``; the last two serve only a full report."""
+
+    problem: Callable[[Random, int], draw.Problem]
+    lengths: tuple[int, ...]
+    sentence: str
+    question: str
+    unit: str = "digits"
+    choice: bool = False  # the answer is one of the two operands
+    signed: bool = False
+
+
+def _result(problem: Any, lengths: tuple[int, ...], word: str, sign: str, unit: str = "digits") -> Skill:
+    return Skill(problem, lengths, f"The result of {{a}} {word} {{b}} is", f"What is {{a}} {sign} {{b}}?", unit)
+
+
+def _larger(problem: Any, lengths: tuple[int, ...], unit: str = "digits", signed: bool = False) -> Skill:
+    return Skill(problem, lengths, "The larger of {a} and {b} is", "Which is bigger, {a} or {b}?", unit, True, signed)
+
+
+def _what(problem: Any, lengths: tuple[int, ...], phrase: str, unit: str = "digits") -> Skill:
+    return Skill(problem, lengths, f"T{phrase[1:]} is", f"What is {phrase}?", unit)
+
+
+SKILLS = {
+    "addition": _result(draw.addition, (1, 2, 3, 4, 6, 9, 12), "plus", "+"),
+    "subtraction": _result(draw.subtraction, (1, 2, 3, 4, 6, 9, 12), "minus", "-"),
+    "multiplication": _result(draw.multiplication, (1, 2, 3, 4, 6), "times", "*"),
+    "division": _result(draw.division, (1, 2, 3, 4, 6, 9), "divided by", "/", "digits of the quotient"),
+    "remainders": _what(draw.remainder, (2, 3, 4, 6, 9), "the remainder of {a} divided by {b}"),
+    "comparing integers": _larger(draw.integers, (2, 4, 6, 9, 12, 15)),
+    "comparing decimals": _larger(draw.decimals, (2, 3, 4, 6, 8), "decimal places"),
+    "comparing fractions": _larger(draw.fractions, (1, 2, 3, 4, 6), "digits of the denominators"),
+    "comparing negatives": _larger(draw.negatives, (1, 2, 4, 6, 9), signed=True),
+    "thousands separators": _larger(draw.separators, (4, 6, 9, 12, 15)),
+    "rounding": _what(draw.rounding, (2, 3, 4, 6, 9, 12), "the number {a} rounded to the nearest {b}"),
+    "percentages": _what(draw.percentage, (2, 3, 4, 6, 9), "the value of {b}% of {a}"),
+    "digit look-up": _what(draw.digit, (2, 3, 5, 7, 9, 12), "the {b} digit from the left of {a}"),
+    "number words": _what(draw.words, (2, 3, 5, 7, 9, 12), "the number {a}, written in digits,"),
+    "scientific notation": _what(
+        draw.scientific, (1, 2, 4, 6, 9, 12), "the number {a} × 10^{b}, written in full,", "powers of ten"
+    ),
+    "weekdays": _what(draw.weekday, (1, 2, 3, 4, 6), "the day of the week {a} days after {b}"),
+    "clock times": _what(draw.clock, (1, 2, 3, 4, 6), "the hour on a 12-hour clock {a} hours after {b} o'clock"),
+}
+
+
+def get_skill(name: str) -> Skill:
+    if name not in SKILLS:
+        raise NumlibError(f"There is no skill {name!r}. Choose from {', '.join(map(repr, SKILLS))}.")
+    return SKILLS[name]
+
+
+def _examples(name: str) -> list[draw.Problem]:
+    """Two solved problems. If the answer is one of the operands, it is once the first and once the second."""
+    skill, rng = SKILLS[name], Random(f"{name}, examples")
+    first = skill.problem(rng, skill.lengths[0])
+    while True:
+        second = skill.problem(rng, skill.lengths[1])
+        same = [each["expected"] == (each["a"] if skill.choice else first["expected"]) for each in (first, second)]
+        if same[0] != same[1]:
+            return [first, second]
+
+
+def skill_problems(name: str, lengths: Sequence[int] | None = None, n: int = 100, *, seed: Any = 0) -> pd.DataFrame:
+    """``n`` different problems of each length, or as many as there are: ``length``, ``a``, any ``b``, and ``expected``.
+
+    A larger ``n`` gives the same problems first. ``lengths`` may lie anywhere within the skill's own.
+    """
+    skill = get_skill(name)
+    lengths = skill.lengths if lengths is None else list(lengths)
+    if not lengths or not all(each in range(skill.lengths[0], skill.lengths[-1] + 1) for each in lengths):
+        raise NumlibError(
+            f"The lengths of {name} run from {skill.lengths[0]} to {skill.lengths[-1]}. Choose among them."
+        )
+    if n not in range(1, MAX_PROBLEMS + 1):
+        raise NumlibError(f"n must be from 1 to {MAX_PROBLEMS:,}, not {n!r}.")
+    rows: list[draw.Problem] = []
+    for length in map(int, lengths):
+        rng, seen, repeats = Random(f"{name}, {length}, {seed}"), [*map(str, _examples(name))], 0
+        found: dict[str, draw.Problem] = {}
+        while len(found) < n and repeats < 1000:
+            key = str(problem := skill.problem(rng, length))
+            repeats = repeats + 1 if key in found or key in seen else 0
+            if not repeats:
+                found[key] = {"length": length, **problem}
+        rows += found.values()
+    return pd.DataFrame(rows)
+
+
+def chance_rate(name: str, length: int) -> float:
+    """The score of the best guess that ignores the numbers: either operand, or else the commonest answer."""
+    skill, rng = get_skill(name), Random(0)
+    if skill.choice:
+        return 0.5
+    return Counter(skill.problem(rng, length)["expected"] for _ in range(4000)).most_common(1)[0][1] / 4000
+
+
+def skill_prompts(name: str, problems: pd.DataFrame, wording: str = "sentence", *, chat: Any = None) -> Prompts:
+    """Some :func:`skill_problems` as a ``"sentence"`` to finish, a ``"question"``, or one after two ``"examples"``.
+
+    Parameters
+    ----------
+    chat
+        A tokenizer, through whose chat template the question goes. The model's turn is begun for it, so that it answers
+        at once, without working or thinking.
+    """
+    skill = get_skill(name)
+    if wording not in WORDINGS:
+        raise NumlibError(f"There is no wording {wording!r}. Choose from {', '.join(map(repr, WORDINGS))}.")
+    question = skill.question.replace(",?", "?")
+    solved = [(question.format(**each), each["expected"]) for each in _examples(name)] * (wording == "examples")
+    if chat is not None:
+        template = _in_chat(chat, solved, question, skill.sentence if wording == "sentence" else "The answer is")
+    elif wording == "sentence":
+        template = skill.sentence
+    else:
+        template = "".join(f"Q: {asked} A: {answer}\n" for asked, answer in solved) + f"Q: {question} A:"
+    return Prompts(problems, template + " " * (not skill.signed))  # many tokenizers keep a space inside a minus sign
+
+
+def _in_chat(tokenizer: Any, solved: list[tuple[str, Any]], question: str, lead: str) -> str:
+    if not getattr(tokenizer, "chat_template", None):
+        raise NumlibError("This model has no chat template. Leave out chat, and it gets plain prompts.")
+    said = [text for asked, answer in solved for text in (asked, f"{lead} {answer}.")] + [question.translate(_HIDDEN)]
+    turns = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(said)]
+    text = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False, enable_thinking=False)
+    if text.rstrip().endswith("<think>"):  # the template opens the thinking itself
+        text += "\n</think>\n\n"
+    if tokenizer.bos_token and tokenizer("7")["input_ids"][0] == tokenizer.bos_token_id:
+        text = text.removeprefix(tokenizer.bos_token)  # which every plain prompt gets anyway
+    return str(text.replace("{", "{{").replace("}", "}}").replace("\x01", "{").replace("\x02", "}") + lead)
