@@ -36,6 +36,14 @@ def _report(args: argparse.Namespace) -> None:
     print(args.out.expanduser() / "report.html")
 
 
+def _repair(args: argparse.Namespace) -> None:
+    from numlib.repair import as_text, repair_and_test
+
+    own, out = {name: getattr(args, name) for name in ("task", "pairs", "fit", "test", "chat")}, args.out.expanduser()
+    repair = repair_and_test(args.source, out, **own, **_given(args))
+    print(as_text(repair.evidence), out / "repair.safetensors", sep="\n")
+
+
 def _given(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _PARAMETERS if getattr(args, name, None) is not None}
 
@@ -49,7 +57,7 @@ def _run(args: argparse.Namespace) -> None:
 def _measure(args: argparse.Namespace) -> None:
     from numlib._book.studies.measure import measure
 
-    print(*measure(args.studies, args.out.expanduser(), _given(args), dict(args.sample)), sep="\n")
+    print(*measure(args.studies, args.out.expanduser(), _given(args), dict(args.sample), args.text), sep="\n")
 
 
 def _sweep(args: argparse.Namespace) -> None:
@@ -130,6 +138,16 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--chat", action="store_true", help="ask through the model's chat template")
     report.add_argument("--skill", action="append", help="only this one, such as 'comparing decimals'; may be repeated")
 
+    repair = command("repair", _repair, "fit a repair of a model's arithmetic to its own answers, and test it; resumes")
+    repair.add_argument("source", metavar="MODEL", help="a hub id or a folder")
+    repair.add_argument("--out", type=Path, default=Path("numlib-repair"), help="the folder (default: numlib-repair)")
+    repair.add_argument("--task", choices=("add", "sub", "mul"), default="add", help="the operation (default: add)")
+    repair.add_argument("--template", help="its prompt, with the fields {a} and {b}")
+    repair.add_argument("--chat", action="store_true", help="ask through the model's chat template")
+    repair.add_argument("--pairs", type=Path, metavar="FILE", help="a table of operands, in place of the task's grid")
+    repair.add_argument("--fit", type=_count, default=10_000, metavar="N", help="pairs to fit on (default: 10000)")
+    repair.add_argument("--test", type=_count, default=5000, metavar="N", help="other pairs to test on (default: 5000)")
+
     run = command("run", _run, "execute the book on a model, and render it as OUT/html/index.html")
     run.add_argument("chapters", nargs="*", metavar="CHAPTER", help="default: all")
     run.add_argument("--table", help="a CSV file of number sequences and labels, for aoe_experiments")
@@ -154,13 +172,17 @@ def _parser() -> argparse.ArgumentParser:
 
     measure = command("measure", _measure, "run the long studies behind the book's stored tables; resumes")
     measure.add_argument(
-        "studies", nargs="+", metavar="STUDY", help="probes, extrapolation, arithmetic, intervention, rivals or aoe"
+        "studies",
+        nargs="+",
+        metavar="STUDY",
+        help="probes, extrapolation, arithmetic, decimals, intervention, repair, rivals or aoe",
     )
     measure.add_argument(
         "--sample", type=_sample, action="append", default=[], metavar="TASK=N", help="N seeded pairs of a task's grid"
     )
+    measure.add_argument("--text", type=Path, metavar="FILE", help="a paragraph on each line, for the study repair")
 
-    for each in (probe, report, run, measure):
+    for each in (probe, report, repair, run, measure):
         each.add_argument("--revision", help="a branch, tag or commit of a hub model")
         each.add_argument("--seed", type=_seed, help="for folds and samples (default: 0)")
         each.add_argument("--device", help="auto (default), cpu, mps, cuda or cuda:N")

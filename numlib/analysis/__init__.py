@@ -14,6 +14,7 @@ from numlib.analysis._errors import (
     errors_by_distance,
     errors_by_token,
 )
+from numlib.analysis._heads import scale_heads
 from numlib.analysis._patching import patch, steer
 from numlib.analysis._side_effects import compare_perplexity
 from numlib.analysis._tracing import first_readable, second_choice, trace_errors
@@ -21,8 +22,9 @@ from numlib.models import Attribution, LogitParts
 
 # isort: split
 # For numlib's other packages. Only what `__all__` lists is public.
+from numlib.analysis._heads import head_count
 from numlib.analysis._patching import at_random, follow, put
-from numlib.analysis._side_effects import modes_of
+from numlib.analysis._side_effects import modes_of, perplexity_change, sample_paragraphs
 from numlib.analysis._tracing import traced
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "first_readable",
     "logit_lens",
     "patch",
+    "scale_heads",
     "second_choice",
     "steer",
     "trace_errors",

@@ -15,16 +15,22 @@ from numlib.models._untrained import load_untrained
 # isort: split
 # For numlib's other packages. Only what `__all__` lists is public.
 from numlib.models._asker import CHUNK, Asker, take_answers
+from numlib.models._batches import run_batches
 from numlib.models._contrast import Contrast, answer_ranks
-from numlib.models._forward import next_tokens
+from numlib.models._corrections import Correction
+from numlib.models._cpu import tuned_for_cpu
+from numlib.models._custom import weights_digests
+from numlib.models._forward import next_tokens, states_and_choices
 from numlib.models._gradients import Attribution, token_gradients
+from numlib.models._layout import Place, find_layout
 from numlib.models._model import check_model
 from numlib.models._number_states import CONTEXT
 from numlib.models._parts import LogitParts, logit_parts
 from numlib.models._perplexity import surprise
 from numlib.models._prompter import At, Encoded, Prompter
-from numlib.models._prompts import parse_template
+from numlib.models._prompts import as_prompts, parse_template
 from numlib.models._sites import places_of, site_layers
+from numlib.models._slopes import lead_slopes
 from numlib.models._steady import steady
 from numlib.models._trunk import chosen_layers, lens_logits
 

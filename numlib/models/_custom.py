@@ -5,7 +5,7 @@ a replaced forward pass or a module from elsewhere it does not know, so it takes
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -77,8 +77,14 @@ def checksum(network: torch.nn.Module) -> str:
         found.update(
             repr((name, type(module), [(k, v) for k, v in plain.items() if k[0] != "_" and k != "training"])).encode()
         )
+    found.update(_summed((*network.parameters(), *network.buffers())))
+    return found.hexdigest()
+
+
+def _summed(tensors: Iterable[torch.Tensor]) -> bytes:
     multipliers: dict[torch.device, torch.Tensor] = {}
-    for tensor in (*network.parameters(), *network.buffers()):
+    found = []
+    for tensor in tensors:
         if tensor.numel() and not tensor.is_meta:
             if tensor.device not in multipliers:
                 multipliers[tensor.device] = torch.tensor(_multipliers(), device=tensor.device)
@@ -86,5 +92,12 @@ def checksum(network: torch.nn.Module) -> str:
             sums = [
                 (part * multipliers[tensor.device][: len(part)]).sum(dtype=torch.int32) for part in bits.split(_CHUNK)
             ]
-            found.update(torch.stack(sums).cpu().numpy().tobytes())
-    return found.hexdigest()
+            found.append(torch.stack(sums).cpu().numpy().tobytes())
+    return b"".join(found)
+
+
+def weights_digests(network: torch.nn.Module) -> Iterator[str]:
+    """The weights alone, rounded to each 16-bit type. One checkpoint loaded in two precisions shares one of the two."""
+    for dtype in (torch.bfloat16, torch.float16):
+        rounded = (each.detach().to(dtype) if each.is_floating_point() else each for each in network.parameters())
+        yield hashlib.sha256(_summed(rounded)).hexdigest()

@@ -9,6 +9,7 @@ import torch
 from accelerate.utils import align_module_device
 
 from numlib.models._batches import Batch, Tokens, check_finite, run_batches, shrink, takes_shortcuts
+from numlib.models._corrections import deferred
 from numlib.models._cpu import tuned_head
 from numlib.models._custom import is_customised
 from numlib.models._model import LanguageModel
@@ -25,7 +26,7 @@ class _Reached(Exception):
 
 
 def head_input(model: LanguageModel, **inputs: Any) -> torch.Tensor:
-    """A forward pass as far as the head: its input, of shape (rows, tokens, width)."""
+    """A forward pass as far as the head: its input, of shape (rows, tokens, width), then what any corrections need."""
 
     def stop(_: Any, args: tuple[torch.Tensor, ...]) -> None:
         raise _Reached(args[0])
@@ -34,7 +35,12 @@ def head_input(model: LanguageModel, **inputs: Any) -> torch.Tensor:
         with model._core.get_output_embeddings().register_forward_pre_hook(stop):
             model._run(**inputs)
     except _Reached as reached:
-        return reached.args[0]
+        states = reached.args[0]
+        return (
+            torch.cat([states, *(each.seen(states) for each in model._corrections)], -1)
+            if model._corrections
+            else states
+        )
     raise RuntimeError(f"{model.source} never called its output head.")
 
 
@@ -97,6 +103,32 @@ def next_ranks(model: LanguageModel, sequences: Sequence[Tokens], tokens: Sequen
 
 
 @torch.no_grad()
+def states_and_choices(
+    model: LanguageModel, sequences: Sequence[Tokens], layers: Sequence[int], tokens: np.ndarray
+) -> list[np.ndarray]:
+    """After each sequence: the layers' joined states, the ``tokens``' log-probabilities, and the best other's."""
+    latest: list[torch.Tensor] = []
+
+    def note(states: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        latest[:] = [states]
+        return logits
+
+    def columns(logits: torch.Tensor, _: Any = None) -> torch.Tensor:
+        logits, ids = logits.log_softmax(-1), torch.tensor(tokens, device=logits.device)
+        states = latest[0].reshape(len(logits), -1, latest[0].shape[1])[:, -1].float()
+        found = torch.column_stack([states, logits[:, ids], logits.index_fill(1, ids, -1e30).amax(1)]).cpu()
+        check_finite(model, found.numpy(), "logits")
+        return found
+
+    with model._corrected(layers, note), model._bypassing_interventions():
+        if (states := final_states(model, sequences)) is None:
+            found = _in_order(model, sequences, lambda batch: columns(last_logits(model, batch)), None)
+        else:
+            found = _through_head(model, states, columns)
+    return [each.contiguous().numpy() for each in (*found[:, :-1].tensor_split([-len(tokens)], dim=1), found[:, -1])]
+
+
+@torch.no_grad()
 def next_tokens(
     model: LanguageModel, sequences: Sequence[Tokens], packed: bool | None = None
 ) -> tuple[list[int], list[float]]:
@@ -149,14 +181,19 @@ def logits_from(model: LanguageModel, states: torch.Tensor) -> torch.Tensor:
     The states are slipped into a one-token pass without blocks, so that whatever the architecture does after its
     head (Granite scales, Gemma caps) is done by its own code.
     """
-    head = model._core.get_output_embeddings()
+    head, widths = model._core.get_output_embeddings(), [each.width for each in model._corrections]
+    states, *seen = states.split([states.shape[1] - sum(widths), *widths], dim=1)
     with (
+        deferred(model._corrections),
         head.register_forward_pre_hook(lambda *_: (states[None],)),
         rescoring(model),
         passed_over(model._layout.blocks),
     ):
         token = torch.zeros((1, 1), dtype=torch.long, device=model.device)
-        return model._run(input_ids=token, attention_mask=token + 1).logits[0].float()
+        logits = model._run(input_ids=token, attention_mask=token + 1).logits[0].float()
+    for correction, own in zip(model._corrections, seen, strict=True):
+        logits = correction.adjust(own, logits)
+    return logits
 
 
 def choose(model: LanguageModel, states: torch.Tensor) -> tuple[list[int], list[float]]:

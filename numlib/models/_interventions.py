@@ -63,7 +63,8 @@ def intervened(prompts: Encoded, reaches_all: bool = True) -> Iterator[list[list
     """
     model = prompts.model
     if not model._interventions:
-        yield prompts.tokens
+        with model._bypassing_interventions():  # so that any correction applies
+            yield prompts.tokens
         return
     marks = _Marks(prompts)
     with ExitStack() as hooks, model._bypassing_interventions():

@@ -13,16 +13,17 @@ import torch
 
 from numlib._base import NumlibError, warn
 from numlib._devices import device_name
-from numlib.embeddings import evaluating, number_tokens, unwrapped
+from numlib.embeddings import NumberEmbeddings, evaluating, number_tokens, unwrapped
+from numlib.models._corrections import Adjust, Correction
 from numlib.models._custom import checksum, is_customised
 from numlib.models._layout import Layout, find_layout
 from numlib.storage import atomic_path, content_digest, digest, stamps
 
 if TYPE_CHECKING:
-    from numlib.embeddings import NumberEmbeddings
     from numlib.models._interventions import Intervention
     from numlib.models._prompter import At
     from numlib.models._prompts import Prompts
+    from numlib.repair import Repair
 
 _MERGE = "If it has an adapter, merge that first, with peft's `merge_and_unload`."
 
@@ -51,6 +52,7 @@ class LanguageModel:
         self.revision = revision
         self._edits: list[str] = []
         self._interventions: list[Intervention] = []
+        self._corrections: list[Correction] = []
         self._may_run = False  # whether the interventions are taken care of, by applying or by bypassing them
         self._kept: dict[Any, tuple[int, torch.Tensor]] | None = None  # states, inside `steady`
         self._as_loaded: Any = None  # its fingerprint, if the book stores results for this model
@@ -103,6 +105,8 @@ class LanguageModel:
         """One forward pass. With ``last_only``, the architecture may leave out the earlier tokens' logits."""
         if self._interventions and not self._may_run:
             raise NumlibError("This analysis cannot apply an intervention. Run it outside `intervene`.")
+        if self._corrections and not self._may_run:
+            raise NumlibError("This analysis explains the network's own logits. Run it outside the repair's block.")
         if last_only and "logits_to_keep" in inspect.signature(self._core.forward).parameters:
             inputs["logits_to_keep"] = 1
         with evaluating(self.network):
@@ -164,6 +168,7 @@ class LanguageModel:
             "dtype": self.dtype,
             "device": device_name(self.device),
             "edits": [
+                *getattr(self._core.config, "numlib_edits", ()),
                 *self._edits,
                 *map(str, self._interventions),
                 *["hooks or modules of the user's own"] * is_customised(self.network),
@@ -221,17 +226,33 @@ class LanguageModel:
         return intervening(self, fn, site, layer, at)
 
     @contextmanager
-    def using(self, embeddings: "NumberEmbeddings", head: bool = False) -> Iterator["LanguageModel"]:
-        """Replace the model's number rows inside a ``with`` block; they come back however it ends.
+    def _corrected(self, layers: Sequence[int], adjust: Adjust, name: str = "a correction") -> Iterator[None]:
+        correction = Correction(self._layout, layers, adjust)
+        with correction.attached(self._core), ExitStack() as undo:
+            self._corrections.append(correction)
+            undo.callback(self._corrections.remove, correction)
+            self._edits.append(name)
+            undo.callback(self._edits.remove, name)
+            yield
+
+    @contextmanager
+    def using(self, embeddings: "NumberEmbeddings | Repair", head: bool = False) -> Iterator["LanguageModel"]:
+        """Apply a repair, or replace the model's number rows, inside a ``with`` block. It is undone however that ends.
 
         Parameters
         ----------
         embeddings
-            The new input rows. Values that it lacks keep their rows.
+            A :class:`numlib.repair.Repair`; or the new input rows, and values that they lack keep their rows.
         head
             On a tied model, whether the output head sees the new rows too. An untied head is never
             edited, so there it changes nothing.
         """
+        if not isinstance(embeddings, NumberEmbeddings):
+            if not hasattr(embeddings, "_on"):
+                raise NumlibError(f"Give a repair or number embeddings, not a {type(embeddings).__name__}.")
+            with embeddings._on(self):
+                yield self
+            return
         inputs, output = self._core.get_input_embeddings(), self._core.get_output_embeddings()
         ids = self._rows_of(embeddings)
         rows = torch.tensor(embeddings.vectors).to(inputs.weight)
@@ -247,7 +268,7 @@ class LanguageModel:
             undo.callback(self._edits.pop)
             yield self
 
-    def _rows_of(self, embeddings: "NumberEmbeddings") -> torch.Tensor:
+    def _rows_of(self, embeddings: NumberEmbeddings) -> torch.Tensor:
         table = self._core.get_input_embeddings()
         weight = table.weight
         if not isinstance(table, torch.nn.Embedding):
@@ -278,12 +299,19 @@ class LanguageModel:
         return torch.tensor([tokens[value] for value in values], device=weight.device)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model as it is now, with any edit, to a new folder that plain transformers loads."""
+        """Write the model as it is now, with any edit, to a new folder that plain transformers loads.
+
+        An edit is recorded in its ``config.json``, under ``numlib_edits``, and so in the results of the saved model.
+        """
         folder = Path(folder).expanduser()
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise NumlibError(f"{folder} exists and is not empty. Give a new folder; nothing is overwritten.")
         if self._interventions:
             raise NumlibError("An intervention is code, not weights, and would not be saved. Save outside `intervene`.")
+        if self._corrections:
+            raise NumlibError(
+                "A repair is no part of the weights, and would not be saved. Use the repair's own `save`."
+            )
         if self._edits and getattr(self.network, "peft_config", None):
             raise NumlibError(f"{self.source} would be saved as its adapter alone, without the edit. {_MERGE}")
         configs = self.network.config, self.network.config.get_text_config()
@@ -291,6 +319,14 @@ class LanguageModel:
             for config in (each for each in configs if hasattr(each, "tie_word_embeddings")):
                 undo.callback(setattr, config, "tie_word_embeddings", config.tie_word_embeddings)
                 config.tie_word_embeddings = self.tied  # an edit of the input rows alone unties the head
+            if self._edits:
+                config = self.network.config
+                earlier = getattr(config, "numlib_edits", [])
+                undo.callback(
+                    lambda: setattr(config, "numlib_edits", earlier) if earlier else delattr(config, "numlib_edits")
+                )
+                edited = self.source + f" at {self.revision}" * bool(self.revision)
+                config.numlib_edits = [*earlier, *(f"{edit}, edited in {edited}" for edit in self._edits)]
             self.network.save_pretrained(staged)
             self.tokenizer.save_pretrained(staged)
 

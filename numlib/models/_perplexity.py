@@ -1,6 +1,7 @@
 """How surprised a model is by each token of a text."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import pandas as pd
 import torch
@@ -23,7 +24,9 @@ def surprise(model: LanguageModel, texts: Sequence[str]) -> pd.DataFrame:
         if not 2 <= len(ids) <= limit:
             raise NumlibError(f"Text {index + 1} has {len(ids)} tokens. Give paragraphs of 2 to {limit}.")
         tokens = torch.tensor(ids, device=model.device)
-        logits = model._run(input_ids=tokens[None], attention_mask=torch.ones_like(tokens[None])).logits[0, :-1].float()
+        with nullcontext() if model._interventions else model._bypassing_interventions():  # a repair does apply
+            output = model._run(input_ids=tokens[None], attention_mask=torch.ones_like(tokens[None]))
+        logits = output.logits[0, :-1].float()
         losses = torch.nn.functional.cross_entropy(logits, tokens[1:].to(logits.device), reduction="none")
         check_finite(model, losses.cpu().numpy(), "logits")
         numbers = (model._decode([token]).strip().isdigit() for token in ids[1:])

@@ -36,7 +36,7 @@ def resumed(model: LanguageModel, batch: Batch) -> Iterator[None]:
 
     So a scan that moves up through the layers holds one layer's states at a time.
     """
-    if (kept := model._kept) is None:
+    if (kept := model._kept) is None or model._corrections:  # which read the blocks that would be skipped
         yield
         return
     blocks, inputs = model._layout.blocks, batch.inputs

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 #: Each study's module.
 STUDIES = {"probes": "probing"} | {
-    name: name for name in ("extrapolation", "arithmetic", "intervention", "rivals", "aoe")
+    name: name for name in ("extrapolation", "arithmetic", "decimals", "intervention", "repair", "rivals", "aoe")
 }
 Tables = Iterator[tuple[str, pd.DataFrame]]
 
@@ -38,6 +38,7 @@ class Subject:
     template: str | None = None
     seed: int = 0
     samples: Mapping[str, int] = field(default_factory=dict)  # pairs by task, in place of the size's own
+    text: Path | None = None  # paragraphs for the repair's perplexity, in place of the book's own
 
     @cached_property
     def embeddings(self) -> NumberEmbeddings:
@@ -91,12 +92,18 @@ class OwnNetworks(Subject):
         return digest(self._about, self.seed)
 
 
-def measure(studies: Sequence[str], out: Path, parameters: Mapping[str, Any], samples: Mapping[str, int]) -> list[Path]:
+def measure(
+    studies: Sequence[str],
+    out: Path,
+    parameters: Mapping[str, Any],
+    samples: Mapping[str, int],
+    text: Path | None = None,
+) -> list[Path]:
     """Run studies, write their tables to their subject's folder under ``out``, and return the folders."""
     if unknown := [name for name in studies if name not in STUDIES]:
         raise NumlibError(f"There is no study {unknown[0]!r}. Choose from {', '.join(STUDIES)}.")
     check_parameters(parameters)
-    model, networks = Subject(**parameters, samples=samples), OwnNetworks(**{**parameters, "model": "aoe"})
+    model, networks = Subject(**parameters, samples=samples, text=text), OwnNetworks(**{**parameters, "model": "aoe"})
     folders = {}
     for study in studies:
         subject = networks if study == "aoe" else model

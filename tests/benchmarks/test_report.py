@@ -1,0 +1,50 @@
+"""A quick report's time and memory, and its scores beside lm-evaluation-harness's on the same prompts."""
+
+import resource
+
+from support import GRANITE, python, timed
+
+from numlib.models import ask, load_model
+from numlib.tasks import skill_problems, skill_prompts
+
+
+def test_a_quick_report(tmp_path):
+    seconds = timed(lambda: python("-m", "numlib", "report", GRANITE, "--out", tmp_path).check_returncode())
+    gigabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    print(f"\nA quick report: {seconds:.0f} s, {gigabytes:.1f} GB")
+    assert seconds <= 240 and gigabytes < 3
+
+
+def test_the_scores_are_those_of_lm_evaluation_harness():
+    """The harness generates, picks the answer with its own filter, and scores it with its own metric."""
+    from datasets import Dataset, DatasetDict
+    from lm_eval import simple_evaluate
+    from lm_eval.models.huggingface import HFLM
+
+    model, rows = load_model(GRANITE, dtype="float32"), []
+    for skill in ("addition", "multiplication", "comparing decimals", "rounding"):
+        prompts = skill_prompts(skill, skill_problems(skill, [2, 3, 4], 10), "question")
+        answers = zip(prompts.texts, prompts.expected, ask(model, prompts).correct, strict=True)
+        rows += [{"text": text, "target": str(expected), "ours": bool(right)} for text, expected, right in answers]
+    first_number = [
+        {"function": "regex", "regex_pattern": r"^\s*([0-9][0-9,]*(?:\.[0-9]+)?)"},
+        {"function": "take_first"},
+    ]
+    task = {
+        "task": "numlib",
+        "custom_dataset": lambda **_: DatasetDict(test=Dataset.from_list(rows)),
+        "test_split": "test",
+        "output_type": "generate_until",
+        "doc_to_text": "text",
+        "doc_to_target": "target",
+        "generation_kwargs": {"until": ["\n"], "max_gen_toks": 7, "do_sample": False},
+        "filter_list": [{"name": "number", "filter": first_number}],
+        "metric_list": [
+            {"metric": "exact_match", "aggregation": "mean", "higher_is_better": True, "regexes_to_ignore": [","]}
+        ],
+    }
+    samples = simple_evaluate(HFLM(model.network, tokenizer=model.tokenizer, batch_size=40), tasks=[task])["samples"]
+    both = [(each["doc"]["ours"], bool(each["exact_match"])) for each in samples["numlib"]]
+    same = sum(ours == theirs for ours, theirs in both)
+    print(f"\nOf {len(both)}: right by numlib, by the harness {[*map(sum, zip(*both, strict=True))]}; alike {same}")
+    assert same == len(rows) and 0 < sum(ours for ours, _ in both) < len(rows)

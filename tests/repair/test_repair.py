@@ -1,0 +1,254 @@
+"""The repair, on planted states, on a small network that was taught sums, and on real models."""
+
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from simulated_gpu import simulated
+from support import DISTILGPT2, ROOT, hooks_of, save_checkpoint, tiny_model, tiny_network, tiny_tokenizer
+from transformers import AutoModelForCausalLM
+
+from numlib import NumlibError, NumlibWarning, load_embeddings
+from numlib._book.repair.judging import judge
+from numlib.analysis import attribute_tokens, compare_answers, scale_heads
+from numlib.cli import main
+from numlib.models import Prompts, ask, load_model, surprise
+from numlib.repair import OwnAnswers, fit_repair, learn, load_repair, own_answers, split_pairs
+from numlib.storage import stored
+from numlib.tasks import arithmetic_prompts, evaluate, make_pairs
+
+SIDE = 30
+GRID = np.indices((SIDE, SIDE)).reshape(2, -1).T + 1
+SUMS = arithmetic_prompts("add", GRID)
+
+
+def adder(kind="llama"):
+    """A small network, trained on all the sums."""
+    tokenizer, network = tiny_tokenizer(), tiny_network(kind, hidden_size=64, head_dim=16, initializer_range=0.05)
+    texts = [f"{text}{answer}." for text, answer in zip(SUMS.texts, SUMS.expected, strict=True)]
+    ids = torch.tensor(tokenizer(texts)["input_ids"])
+    optimiser = torch.optim.AdamW(network.parameters(), 4e-3, betas=(0.9, 0.98))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=700)
+    for _ in range(700):
+        batch = ids[torch.randint(len(ids), (64,))]
+        logits = network(batch[:, :-1], logits_to_keep=2).logits
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1), batch[:, -2:].flatten(), label_smoothing=0.02
+        ).backward()
+        optimiser.step()
+        schedule.step()
+    return network.eval(), tokenizer
+
+
+def planted(slips=0.03, n=3000, seed=0):
+    """States that hold a value as waves, and a model that now and then says that value plus ten."""
+    rng = np.random.default_rng(seed)
+    truth, periods = rng.integers(0, 90, n), np.array([2, 5, 10, 20, 50, 100])
+    waves = np.hstack([f(2 * np.pi * truth[:, None] / periods) for f in (np.cos, np.sin)])
+    states = waves @ np.random.default_rng(0).standard_normal((12, 64)) + 0.3 * rng.standard_normal((n, 64))
+    logits = np.full((n, 100), -12.0)
+    logits[range(n), truth], logits[range(n), truth + 10] = 0, np.where(rng.random(n) < slips, 1, -5)
+    logits = torch.tensor(logits).float().log_softmax(1).numpy()
+    return OwnAnswers(np.arange(100), np.arange(100), {1: states.astype(np.float32)}, logits, np.arange(n), n), truth
+
+
+def revised(read_out, own, states=None, top=None):
+    logits = torch.tensor(own.logits)
+    states = torch.tensor(own.states[1] if states is None else states)
+    return read_out.revised(states, logits, logits.amax(1) if top is None else top).numpy()
+
+
+def test_slips_are_mended_and_the_numbers_total_probability_is_kept():
+    (read_out, found), (new, truth) = learn(planted()[0], 0), planted(seed=1)
+    after = revised(read_out, new)
+    assert (new.logits.argmax(1) != truth).sum() > 60 and (after.argmax(1) != truth).sum() <= 3
+    assert 0.02 < found["changed"] < 0.04
+    np.testing.assert_allclose(np.exp(after).sum(1), 1, atol=1e-5)
+
+
+def test_it_is_silent_on_strange_states_before_a_word_and_against_a_sure_model():
+    read_out, (new, truth) = learn(planted()[0], 0)[0], planted(1, seed=1)
+    strange = new.states[1] + np.random.default_rng(5).standard_normal((3000, 64)).astype(np.float32)
+    assert np.array_equal(revised(read_out, new, strange), new.logits)
+    assert np.array_equal(revised(read_out, new, top=torch.zeros(3000)), new.logits)
+    new.logits[range(3000), truth] -= 4
+    assert np.array_equal(revised(read_out, new), new.logits)
+
+
+def test_answers_that_no_smooth_rule_gives_are_declined():
+    read_out, found = learn(planted(0.4)[0], 0)
+    assert read_out is None and "only" in found["reason"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A network that adds, with a head whose rows have been disturbed."""
+    network, tokenizer = adder()
+    rows = network.lm_head.weight.data
+    rows += 0.07 * torch.randn(rows.shape, generator=torch.Generator().manual_seed(0))
+    return save_checkpoint(tmp_path_factory.mktemp("adder"), network, tokenizer)
+
+
+@pytest.fixture(scope="module")
+def lm(folder):
+    return load_model(folder, device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="module")
+def fix(lm):
+    """Forced to act, whatever its agreement: these tests are of the plumbing."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learn, "__defaults__", (learn.__defaults__[0], 0))
+        yield fit_repair(lm, SUMS)
+
+
+def test_true_answers_play_no_part(lm, fix):
+    for expected in ([None] * len(SUMS), ["Monday"] * len(SUMS), SUMS.expected[::-1]):
+        other = fit_repair(lm, Prompts(SUMS.table[["a", "b"]], SUMS.template, expected))
+        assert other.about == fix.about
+        assert all(torch.equal(each, fix._read_out.tensors()[name]) for name, each in other._read_out.tensors().items())
+
+
+def test_every_way_of_asking_gives_the_same_repaired_answers(lm, fix, folder):
+    before, hooks = evaluate(lm, "add", GRID), hooks_of(lm)
+    with lm.using(fix):
+        after = evaluate(lm, "add", GRID)
+        same = [ask(lm, SUMS).answer, evaluate(lm, "add", GRID, packed=False).answer, map(int, lm.generate(SUMS, 1))]
+        with lm.network.lm_head.register_forward_hook(lambda *_: None), lm.using(fix):
+            same.append(evaluate(lm, "add", GRID).answer)
+        with lm.intervene(lambda states, _: states, layer=1):
+            same.append(evaluate(lm, "add", GRID).answer)
+    network, inputs = AutoModelForCausalLM.from_pretrained(folder), lm.tokenizer(SUMS.texts, return_tensors="pt")
+    with fix.applied(network):
+        written = network.generate(inputs["input_ids"], max_new_tokens=2, do_sample=False)[:, -2]
+        assert torch.equal(network(inputs["input_ids"], return_dict=False)[0][:, -1].argmax(1), written)
+    same.append(map(int, lm.tokenizer.batch_decode(written[:, None].tolist())))
+    assert (after.answer != before.answer).any() and all(list(each) == list(after.answer) for each in same)
+    judged = judge(lm, SUMS, {"fix": (fix._read_out, fix.about["layers"])})
+    assert judged.fix.equals(after.correct) and judged.unedited.equals(before.correct)
+    assert after.attrs["edits"][0].startswith("repair") and hooks_of(lm) == hooks
+    assert evaluate(lm, "add", GRID).equals(before)
+
+
+def test_it_applies_to_perplexity_and_refuses_what_it_would_falsify(lm, fix, tmp_path):
+    texts = [f"{text}{answer}." for text, answer in zip(SUMS.texts[::40], SUMS.expected[::40], strict=True)]
+    before = surprise(lm, texts)
+    with lm.using(fix):
+        changed = (surprise(lm, texts).loss - before.loss).abs() > 1e-4
+        for refused in (lambda: attribute_tokens(lm, SUMS[0]), lambda: lm.save(tmp_path), lambda: fit_repair(lm, SUMS)):
+            with pytest.raises(NumlibError, match="repair"):
+                refused()
+    assert changed.any() and before.number[changed].all()
+
+
+def test_on_a_device_it_gives_the_same(lm, fix, folder):
+    with lm.using(fix):
+        expected = evaluate(lm, "add", GRID[::9])
+    with simulated():
+        there = load_model(folder, dtype="float32")
+        with there.using(fit_repair(there, SUMS)):
+            assert evaluate(there, "add", GRID[::9]).answer.equals(expected.answer)
+
+
+def test_its_file_opens_on_its_own_weights_in_any_precision_and_on_no_others(lm, fix, folder, tmp_path):
+    fix.save(tmp_path / "repair.safetensors")
+    loaded = load_repair(tmp_path)
+    assert loaded.about == fix.about and torch.equal(loaded._read_out.down, fix._read_out.down)
+    for dtype in ("bfloat16", "float16"):
+        with (small := load_model(folder, device="cpu", dtype=dtype)).using(loaded):
+            assert evaluate(small, "add", GRID[::9]).correct.mean() > 0.5
+    with scale_heads(lm, [(1, 0, 1.1)]), pytest.raises(NumlibError, match="other weights"), lm.using(loaded):
+        pass
+    with pytest.raises(NumlibError, match="other weights"), loaded.applied(tiny_network()):
+        pass
+
+
+def test_files_that_are_no_repair(fix, folder, tmp_path):
+    fix.save(path := tmp_path / "fix.safetensors")
+    with safe_open(path, "pt") as opened:
+        described = json.loads(opened.metadata()["numlib_repair"])
+    save_file({}, tmp_path / "newer", {"numlib_repair": json.dumps(described | {"format_version": 2})})
+    (tmp_path / "cut").write_bytes(path.read_bytes()[:-100])
+    problems = {
+        "newer": "newer numlib",
+        "cut": "Cannot read",
+        "missing": "Cannot read",
+        folder / "model.safetensors": "not a",
+    }
+    for name, message in problems.items():
+        with pytest.raises(NumlibError, match=message):
+            load_repair(tmp_path / name)
+    with pytest.raises(NumlibError, match="not overwritten"):
+        fix.save(folder / "model.safetensors")
+
+
+def test_a_file_of_version_1():
+    loaded, (new, truth) = load_repair(ROOT / "tests" / "formats" / "repair-1.safetensors"), planted(seed=1)
+    assert (revised(loaded._read_out, new).argmax(1) != truth).sum() <= 3 and loaded.evidence.fixed.tolist() == [5]
+
+
+def test_the_command_saves_a_repair_with_its_evidence_and_resumes(folder, fix, tmp_path, capsys, monkeypatch):
+    pd.DataFrame(GRID, columns=["A", "B"]).to_csv(tmp_path / "pairs.csv", sep=";", index=False)
+    command = ["repair", str(folder), "--pairs", str(tmp_path / "pairs.csv"), "--out", str(tmp_path / "out")]
+    with warnings.catch_warnings(action="ignore", category=NumlibWarning):  # the tiny tokenizer lacks words
+        assert main(command) == 0
+    said, evidence = capsys.readouterr().out, load_repair(tmp_path / "out").evidence
+    assert evidence.test.tolist()[:4] == ["new pairs", "another wording", "subtraction", "multiplication"]
+    assert f"new pairs: {evidence.before[0]:.0f} errors in {evidence.n[0]}" in said and evidence.n[0] >= 300
+    for name in ("fit_repair", "evaluate", "surprise"):
+        monkeypatch.setattr(f"numlib.repair._command.{name}", None)
+    assert main(command) == 0 and capsys.readouterr().out == said
+
+
+def test_twins_fall_on_one_side():
+    fitting, held = (set(map(frozenset, each.tolist())) for each in split_pairs(GRID, 400, 10**6, 0))
+    assert not fitting & held and len(fitting | held) == SIDE * (SIDE + 1) // 2
+
+
+def test_each_digit_of_an_answer_is_a_row_wherever_the_answer_starts():
+    model = tiny_model(tokenizer=tiny_tokenizer(range(10), digits=1), vocab_size=40)
+    prompts = arithmetic_prompts("add", GRID[:200])
+    own, replies = own_answers(model, prompts, [1]), ask(model, prompts).reply
+    said = pd.Series(own.values[own.logits.argmax(1)].astype(str)).groupby(own.prompts).sum()
+    assert len(said) > 5 and all(replies[row].strip(" \n-").startswith(digits) for row, digits in said.items())
+
+
+@pytest.mark.filterwarnings("ignore:.*joins a space")
+def test_a_model_that_guesses_is_told_so_and_left_alone(tmp_path, capsys):
+    model, prompts = load_model(DISTILGPT2), arithmetic_prompts("add", 250)
+    with pytest.warns(NumlibWarning, match="cannot help"):
+        repair = fit_repair(model, prompts)
+    before = ask(model, prompts[:20])
+    with model.using(repair):
+        assert not repair.active and ask(model, prompts[:20]).equals(before)
+    assert main(["repair", DISTILGPT2, "--fit", "250", "--out", str(tmp_path)]) == 1
+    assert "cannot help" in capsys.readouterr().err and not list(tmp_path.glob("*.safetensors"))
+    with pytest.raises(NumlibError, match="1 different prompts"):
+        fit_repair(model, ["2 + 2 ="] * 500)
+
+
+def test_a_saved_edit_is_recorded(lm, tmp_path):
+    with lm.using(load_embeddings(lm).shuffled()), scale_heads(lm, [(1, 2, 0)]):
+        lm.save(tmp_path / "edited")
+    rows, head = evaluate(load_model(tmp_path / "edited"), "add", GRID[:2]).attrs["edits"]
+    assert "input, edited in" in rows and head.startswith("head-1.2×0")
+    assert not hasattr(lm.network.config, "numlib_edits")
+
+
+@pytest.mark.slow
+def test_granite_loses_errors_that_it_was_never_told_of(granite):
+    repair = fit_repair(granite, arithmetic_prompts("add", make_pairs("add", 2000, split="development")).texts)
+    grid = stored("answers-add", granite.source).merge(
+        pd.DataFrame(make_pairs("add", split="test"), columns=["a", "b"])
+    )
+    pairs = grid[grid.probability < 0.8].sample(300, random_state=0)[["a", "b"]]
+    before, other = evaluate(granite, "add", pairs), evaluate(granite, "sub", 100)
+    with granite.using(repair):
+        assert compare_answers(before, evaluate(granite, "add", pairs)).low > 0.3
+        assert evaluate(granite, "sub", 100).equals(other)
