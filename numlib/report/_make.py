@@ -4,6 +4,7 @@ import gc
 import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from numlib._base import NumlibError
@@ -67,9 +68,13 @@ def make_report(
             gc.collect()  # before the next model is loaded
         first, *others = reports
         report = first | {"others": [each | {"against_first": compared(first, each)} for each in others]}
-        write_text(json.dumps(report, indent=1), folder / "report.json")
-        write_text(page(report), folder / "report.html")
+        write_report(report, folder)
     return report
+
+
+def write_report(report: dict[str, Any], folder: Path) -> None:
+    write_text(json.dumps(report, indent=1), folder / "report.json")
+    write_text(page(report), folder / "report.html")
 
 
 def _earlier(source: Any, skills: list[str], size: str, seed: int, revision: str | None) -> dict[str, Any] | None:

@@ -14,13 +14,14 @@ import nbformat
 import pandas as pd
 import psutil
 import pytest
-from support import opened, python, save_checkpoint, tiny_network
+from support import opened, python, save_checkpoint, tiny_network, tiny_tokenizer
 
 from numlib import NumlibError, plant_embeddings
 from numlib._book.publishing.execute import run_script
 from numlib._book.sweeps import worker as _worker
 from numlib.arithmetic import evaluate
 from numlib.models import load_model
+from numlib.report import load_report
 from numlib.runs import atlas_results
 
 TOKEN = "hf_" + "t0" * 17
@@ -140,6 +141,18 @@ def test_killing_a_worker_and_then_the_driver_changes_nothing(home):
     assert resumed.returncode == 0 and "1 of 4 jobs are up to date" in resumed.stderr
     pd.testing.assert_frame_equal(pd.read_parquet("out/results.parquet"), pd.read_parquet("calm/results.parquet"))
     assert len(list(home.glob("out/notebooks/*/*.ipynb"))) == 4 and not list(home.glob("[fs]*/out"))
+
+
+@pytest.mark.slow
+def test_a_sweep_makes_reports(home):
+    save_checkpoint(home / "tiny", tiny_network(), tiny_tokenizer(range(60)))
+    (home / "sweep.yml").write_text("models: [tiny]\nReport: Yes\n")
+    done = python("-m", *sweep("--workers", "1"))
+    assert done.returncode == 0, done.stderr
+    (page,), results = (home / "out").glob("reports/*/report/report.html"), pd.read_parquet("out/results.parquet")
+    skills = load_report(page.parent)["skills"]
+    assert dict(zip(results.case, results.value, strict=True)) == {name: skills[name]["accuracy"] for name in skills}
+    assert len(skills) == 17 and "/report/report.html" in (home / "out" / "index.html").read_text()
 
 
 @pytest.mark.slow

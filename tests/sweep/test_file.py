@@ -56,6 +56,11 @@ def test_a_file_as_people_save_it_means_the_same(planned, text, encoding):
     assert planned(text, encoding) == planned(CLEAN)
 
 
+def test_reports_are_asked_for_by_model(planned):
+    jobs = planned("report: true\nmodels: [a/one, {model: b/two, report: Chat}, {model: c/three, report: no}]\n")
+    assert list(jobs) == ["a--one/report", "b--two/report-chat"] and "chat=True" in jobs["b--two/report-chat"].script
+
+
 @given(st.text("0123456789abcdef", min_size=1, max_size=12))
 def test_a_revision_stays_text(planned, revision):
     (job,) = planned(

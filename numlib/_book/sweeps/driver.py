@@ -17,7 +17,7 @@ from numlib._book.publishing.chapters import code_digest, run_cache
 from numlib._book.publishing.execute import Outcome
 from numlib._book.sweeps.cluster import Place, connected
 from numlib._book.sweeps.page import write_page
-from numlib._book.sweeps.plan import Job
+from numlib._book.sweeps.plan import REPORT, Job
 from numlib._book.sweeps.slurm import Relay
 from numlib._book.sweeps.worker import run_job
 from numlib.storage import WORK, Cache, atomic_path, contents_digest, own_folder, save_result, write_text
@@ -88,13 +88,18 @@ class Ledger:
             state = "done" if name in self.done else "failed" if name in self.errors else "to do"
             notebook = self._path("failed" if state == "failed" else "notebooks", job)
             link = notebook.relative_to(self.out).as_posix() if notebook.exists() and state != "to do" else ""
+            link = f"reports/{name}/report.html" if job.chapter == REPORT and state == "done" else link
             rows.append((name, state, link, self.errors.get(name, "")))
         return pd.DataFrame(rows, columns=["job", "state", "notebook", "error"])
 
     def publish(self) -> None:
         for name, folder in self.done.items():
             for table, content in read_files(folder).items() if self.jobs[name].chapter else ():
-                if table != "results":
+                if self.jobs[name].chapter == REPORT and table == REPORT:
+                    from numlib.report import write_report  # which brings in torch
+
+                    write_report(as_table(content).attrs[REPORT], self.out / "reports" / name)
+                elif table != "results":
                     with atomic_path(self.out / "tables" / name / f"{table}.parquet") as temporary:
                         temporary.write_bytes(content)
         results, summary = self.results(list(self.jobs)), self.summary()
@@ -113,7 +118,7 @@ def run_sweep(jobs: Sequence[Job], out: Path, place: Place) -> pd.DataFrame:
     """Do what is missing or changed, and return each job's state. However it ends, finished jobs are published."""
     if place.scheduler is None and place.slurm is None:
         place.local_size(jobs)
-    with own_folder(out, "notebooks", "failed", "tables", "assets", "results.parquet", "index.html") as work:
+    with own_folder(out, "notebooks", "failed", "tables", "reports", "assets", "results.parquet", "index.html") as work:
         ledger = Ledger(jobs, out)
         ready = ledger.take_ready()
         print(f"{len(ledger.done)} of {len(jobs)} jobs are up to date.", file=sys.stderr)

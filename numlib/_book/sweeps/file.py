@@ -25,6 +25,12 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _report_kind(value: Any) -> Any:
+    """True stands for plain prompts."""
+    kind = _lower(value)
+    return "plain" if kind in ("true", "yes") else None if kind in ("false", "no") else kind
+
+
 Several = Annotated[list[T], BeforeValidator(_listed), Field(max_length=MAX_JOBS)]
 _Name = Annotated[str, BeforeValidator(_lower)]
 _Task = Annotated[Literal["add", "sub", "mul"], BeforeValidator(_lower)]
@@ -48,6 +54,7 @@ class Work(_Section):
     chapters: Several[_Name] = []
     parameters: dict[str, Any] = {}
     grids: Several[_Task] | None = None
+    report: Annotated[Literal["plain", "chat"] | None, BeforeValidator(_report_kind)] = None
     pairs: int | None = Field(None, ge=1)
     parts: int = Field(8, ge=1, le=500)
     gpus: int = Field(1, ge=1, le=64)

@@ -37,7 +37,7 @@ _PAGE = jinja2.Environment(autoescape=True).from_string(
 <div class="numlib-figure" style="height:{{ figure.layout.height }}px"></div>
 <script type="application/json">{{ payload | safe }}</script>
 {% endfor %}
-<h2>Notebooks</h2><ul>{% for job in done %}{{ item(job) }}{% endfor %}</ul>
+<h2>Notebooks and reports</h2><ul>{% for job in done %}{{ item(job) }}{% endfor %}</ul>
 </html>"""
 )
 

@@ -17,8 +17,9 @@ from numlib._book.sweeps.file import MAX_JOBS, Sweep, Work, read_file
 from numlib.storage import as_path, digest, folder_name
 
 GRID = "grid"  # stands for the chapter, in the results of an arithmetic grid
+REPORT = "report"  # and in those of `numlib report`
 _READ_GRIDS = ("arithmetic", "attribution", "layers")
-_STEP = '# %% tags=["parameters"]\n\n# %%\nfrom numlib._book.sweeps import grids\n\ngrids.{}({})\n'
+_STEP = '# %% tags=["parameters"]\n\n# %%\nfrom numlib._book.sweeps import {0}\n\n{0}.{1}({2})\n'
 _TOO_MANY = f"That is more than {MAX_JOBS:,} jobs, which is the limit. Split the sweep into several files."
 
 
@@ -53,7 +54,7 @@ def plan(path: Path) -> list[Job]:
     except NumlibError as error:
         raise NumlibError(f"{path}: {error}") from None
     if not jobs:
-        raise NumlibError(f"{path} asks for no work. List some `chapters:` or `grids:`.")
+        raise NumlibError(f"{path} asks for no work. List some `chapters:` or `grids:`, or add `report: true`.")
     others = [job for job in jobs.values() if job.chapter != "atlas"]
     needs = tuple(job.name for job in others if job.chapter)
     return others + [replace(job, needs=needs) for job in jobs.values() if job.chapter == "atlas"]
@@ -86,6 +87,7 @@ def _jobs_of(model: str | None, work: Work, beside: Path) -> Iterator[Job]:
     implied = [name for name in ATLAS_NEEDS if "atlas" in named and model and not (name == "arithmetic" and work.grids)]
     names = in_order(named + implied)
     declared = {key for name in names + ["arithmetic"] * bool(work.grids) for key in _chapter(name)[1]}
+    declared |= set(_chapter("decimals")[1] if work.report else ())
     if model is None and "model" in declared:
         raise NumlibError("These chapters need a model. List one or more under `models:`.")
     if model is not None and re.search(r"[,;\s]", model) and not Path(_located(model, beside)).exists():
@@ -106,6 +108,8 @@ def _jobs_of(model: str | None, work: Work, beside: Path) -> Iterator[Job]:
         tasks = ["add", "sub", "mul"] * whole if work.grids is None else dict.fromkeys(work.grids)
         steps = [job for task in tasks for job in _grid_jobs(task, setting, work)]
         yield from steps
+        if work.report:
+            yield _report_job(setting, work)
         for name in names:
             job = _job(name, setting, work)
             if name in named or not needs_whole_model(name, job.parameters):
@@ -127,6 +131,14 @@ def _job(chapter: str, setting: Mapping[str, Any], work: Work, called: str | Non
     return Job(folder + name, chapter, own, script, gpus=gpus, timeout=work.timeout)
 
 
+def _report_job(setting: Mapping[str, Any], work: Work) -> Job:
+    """It has the parameters of the chapter on decimals."""
+    chat = work.report == "chat"
+    job = _job("decimals", setting, work, REPORT + "-chat" * chat)
+    script = _STEP.format("reports", "run", ", ".join([f"chat={chat}", *(f"{key}={key}" for key in job.parameters)]))
+    return replace(job, chapter=REPORT, script=script)
+
+
 def _grid_jobs(task: str, setting: Mapping[str, Any], work: Work) -> list[Job]:
     """Choose the prompt, answer the parts side by side, and join them."""
     from numlib._book.sweeps.grids import part_count
@@ -137,7 +149,7 @@ def _grid_jobs(task: str, setting: Mapping[str, Any], work: Work) -> list[Job]:
 
     def step(function: str, suffix: str, needs: list[Job], **more: Any) -> Job:
         own = whole.parameters | {"task": task} | more
-        script = _STEP.format(function, ", ".join(f"{key}={key}" for key in own))
+        script = _STEP.format("grids", function, ", ".join(f"{key}={key}" for key in own))
         names = tuple(job.name for job in needs)
         return replace(whole, name=whole.name + suffix, chapter=None, parameters=own, script=script, needs=names)
 
