@@ -12,6 +12,7 @@ parts:
       - file: book/arithmetic
       - file: book/attribution
       - file: book/layers
+      - file: book/decimals
       - file: book/intervention
   - caption: "III. Designing them"
     chapters:
@@ -30,6 +31,7 @@ parts:
     chapters:
       - file: book/reference/running
       - file: book/reference/report
+      - file: book/reference/repair
       - file: book/reference/engine
       - file: book/reference/sweeps
       - file: book/reference/gpu

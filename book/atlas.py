@@ -47,6 +47,7 @@ from numlib.runs import (
     run_labels,
     say,
     show,
+    stored_reports,
 )
 from numlib.storage import stored, stored_models
 
@@ -279,6 +280,45 @@ if unable := sums[sums.model.isin(readable) & (sums.low > 0.5)].model.nunique():
         f"So **{unable} of the models** get most sums wrong although over 95% of their",
         "values can be read in random folds. Exact number vectors are not enough for arithmetic.",
     )
+
+# %% [markdown]
+# ## What else can they do?
+#
+# [`numlib report`](reference/report.md) asks every model the same problems, in three
+# wordings and at growing lengths. A cell is the share that is right over all of those, so it
+# ranks the models, and is no measure of how hard a skill is. The book has no report on SmolLM3.
+# A sweep with `report: true` adds its models.
+
+# %% tags=["remove-input"]
+reports = {each["model"].split("/")[-1]: each["skills"] for each in stored_reports()}
+skills = pd.DataFrame(
+    {"run": run, "case": name, "value": skill["accuracy"]}
+    | {key: skill[key] for key in ("n", "low", "chance", "breaks_at")}
+    | {"shortest": skill["lengths"][0]["length"]}
+    for run, found in reports.items()
+    for name, skill in found.items()
+)
+added = measure("accuracy by skill")
+shown = pd.concat([added[~added.run.isin(reports)], skills])
+grid = shown.pivot_table("value", "case", "run", sort=False)
+grid = grid.loc[list(max(reports.values(), key=len))]
+grid = grid[grid.mean().sort_values(ascending=False).index]
+grid["guessing"] = skills.groupby("case").chance.first()
+plots.share_map(grid, "right answers (%)").show()
+
+counts = skills.assign(
+    tested=1,
+    above_guessing=skills.low > skills.chance,
+    reliable_on_short_numbers=skills.breaks_at != skills.shortest,
+    at_every_length=skills.breaks_at.isna(),
+)
+counts = counts.groupby("run").sum(numeric_only=True).loc[:, "tested":]
+show(counts.rename_axis("skills of").reset_index())
+say(
+    f"Each cell rests on {skills.n.min()} to {skills.n.max()} answers, and its 95% interval",
+    f"reaches at most {100 * (skills.value - skills.low).max():.0f} points below it.",
+    "A blank skill was not run for that model." * bool(grid.isna().any(axis=None)),
+)
 
 # %% [markdown]
 # ## Is it the same picture?

@@ -57,7 +57,7 @@ probes = ["linear"] if kept is not None else ["linear", "digit", "spectral", "ke
 table = pd.concat([held_out_tests({"model": emb}, tests, probes, seed=seed), kept])
 table = table.query("data == 'model' and held_out in @tests")
 near, far = (table[table.held_out == test].set_index("probe") for test in tests)
-edits = stored_for("edits", emb)
+repairs = stored_for("repair", emb)
 
 findings = [
     f"**Numbers are waves** in {literal(emb.source)}, with"
@@ -73,13 +73,10 @@ findings = [
         else ", having seen their neighbours."
     ),
 ]
-if edits is not None:
-    edits = edits.query("edit.str.contains('smoothing')")
-    last = edits.query("edit == 'smoothing'").groupby("task").last()
+if repairs is not None and (best := repairs.iloc[0]).low > 0:
     findings.append(
-        f"Cleaning up the vectors, in the {'output too' if 'head' in last['mode']['add'] else 'input'},"
-        f" **removes {last.removed['add']:.0%} of the model's addition errors** in a stored run,"
-        " with no training."
+        f"Reading those waves again as the model answers **removes {best.removed:.0%} of its"
+        " addition errors** in a stored run, with no true sum to learn from."
     )
 for finding in findings:
     say(finding)
@@ -132,48 +129,27 @@ plots.comparison(dots, "read exactly (%)", "probe", "held_out", 100)
 # its success is owed to the notation alone.
 
 # %% [markdown] tags=["language-model"]
-# ## Do cleaner waves improve arithmetic?
+# ## Can the waves repair its arithmetic?
 
 # %% tags=["remove-input", "language-model"]
-if edits is None:
+if repairs is None:
     say("The book has no stored run of that for this model.")
 else:
-    best, names = last.loc["add"], {"sub": "differences", "mul": "products"}
-    inputs = edits.query("edit == 'smoothing' and task == 'add'").iloc[0]
+    rows = repairs[(repairs.test == repairs.test[0]) & (repairs.against == "unedited")]
+    rows = rows[~rows.method.str.startswith("fitted")]
+    best = rows.iloc[0]
     say(
-        f"In {origin(edits)}, smoothing the number vectors takes the errors on",
-        f"{best.pairs:,} sums from {best.before} to {best.after}: **{best.removed:.0%} are",
-        f"removed** (95% interval {best.low:.0%} to {best.high:.0%}).",
-        f"That is with the output's rows edited too; with the input's alone it is"
-        f" {inputs.removed:.0%} ({inputs.low:.0%} to {inputs.high:.0%})."
-        * (inputs["mode"] != best["mode"]),
-        *(
-            f"On {row.pairs:,} {names[task]} they go from {row.before} to {row.after}"
-            + ", which is no clear change" * bool(row.low <= 0 <= row.high)
-            + "."
-            for task, row in last.drop("add").iterrows()
-        ),
+        f"In {origin(repairs)}, a read-out that is fitted to the model's own answers takes the",
+        f"errors on {best.pairs:,} {best.test} from {best.before} to {best.after}:",
+        f"**{best.removed:.0%} are removed** (95% interval {best.low:.0%} to {best.high:.0%}).",
+        "That is in the wording, and for the range of operands, that it was fitted to.",
     )
-    if (rival := stored_for("rivals", emb)) is not None:
-        waves, pca, versus = rival[rival["mode"] == best["mode"]].itertuples()
-        say(
-            f"On {pca.pairs:,} sums of a second run, plain PCA, which knows nothing of waves,",
-            f"removes **{pca.removed:.0%}** ({pca.low:.0%} to {pca.high:.0%}), and smoothing",
-            f"{waves.removed:.0%} ({waves.low:.0%} to {waves.high:.0%}).",
-            "So the waves matter."
-            if versus.low > 0
-            else "So it is not shown that the waves are what helps.",
-        )
-    plots.edit_effects(edits).show()
-    say(
-        "A mark to the left of the dotted line means fewer errors; a grey one is a random",
-        "edit of the same size.",
-    )
+    dots = rows.assign(value=rows.removed, run="")
+    plots.comparison(dots, "errors removed (%)", "method", scale=100).show()
 
 # %% [markdown] tags=["language-model"]
-# The edit turns down whatever is not a strong wave, and needs no training.
-# [Repairing the embeddings](intervention.ipynb) measures it, and counts what it costs on
-# ordinary text.
+# [A repair without labels](intervention.ipynb) builds it, and looks for side effects.
+# [Is 9.11 bigger than 9.9?](decimals.ipynb) traces another fault to a few attention heads.
 
 # %% [markdown]
 # ## What does a number look like?
@@ -234,10 +210,11 @@ plots.method_scores(codes.query("test != 'tenths'"), rows="test")
 
 # %% [markdown] tags=["language-model"]
 # **To try your own model,** [install numlib](reference/running.md) and ask for the short
-# answer, or for this whole book:
+# answer, a report on its skills, or this whole book:
 #
 # ```bash
 # numlib probe openai-community/gpt2
+# numlib report openai-community/gpt2 --out gpt2-report
 # numlib run --model openai-community/gpt2 --out gpt2-book
 # ```
 #

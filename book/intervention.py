@@ -14,11 +14,12 @@
 # ---
 
 # %% [markdown]
-# # Repairing the embeddings
+# # A repair without labels
 #
-# A number's embedding is a shared pattern of waves, plus something of its own. If that
-# remainder is what trips the model up, then removing it should help. **Can we make a model
-# better at arithmetic by editing its number rows, without showing it a single sum?**
+# If we understand how a model holds numbers, we should be able to fix its arithmetic. We
+# try three ways, each built on the last: the paper's edit of a few rows, a cleaning of all
+# rows, and a read-out of the model's own states. **Can we remove most of a model's errors,
+# without showing it a single true sum, and without harming anything else?**
 
 # %% tags=["parameters"]
 model = "ibm-granite/granite-4.0-350m"
@@ -30,15 +31,20 @@ template = None  # a prompt for addition, such as "Q: {a} + {b} = "
 seed = 0
 
 # %%
+import warnings
+
 import numpy as np
 import pandas as pd
 
-from numlib import SplitNumbers, arithmetic, load_embeddings, plant_embeddings, plots
-from numlib.arithmetic import compare_edits, make_pairs, random_edit, smooth_embeddings
+from numlib import NumlibWarning, arithmetic, load_embeddings, plant_embeddings, plots
+from numlib.analysis import compare_answers
+from numlib.arithmetic import compare_edits, random_edit, smooth_embeddings
 from numlib.edits import pca_edit
 from numlib.models import load_model
-from numlib.runs import begin, origin, record, say, show, skip_rest, stored_for
+from numlib.repair import fit_repair
+from numlib.runs import begin, literal, origin, record, say, show, skippable, stored_for
 from numlib.storage import published, stored, stored_models
+from numlib.tasks import arithmetic_prompts, evaluate, make_pairs
 
 begin(
     model=model,
@@ -51,32 +57,6 @@ begin(
 )
 
 # %% [markdown]
-# ## Cleaning a planted table
-#
-# Waves sit at a few frequencies, while noise spreads over all of them. So we can clean a
-# table the way one cleans a recording: transform it over value, turn down the frequencies
-# that do not stand out, and transform back.
-
-# %%
-clean = plant_embeddings(noise=0, trend=0, seed=seed).vectors
-noisy = plant_embeddings(noise=0.2, trend=0, seed=seed).vectors
-
-waves = np.fft.rfft(noisy, axis=0)
-power = (abs(waves) ** 2).mean(axis=1, keepdims=True)
-gain = (1 - np.median(power) / power).clip(0)  # near 0 for noise, near 1 for a spike
-fit = np.fft.irfft(gain * waves, axis=0)
-
-print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.3f}")
-
-# %% [markdown]
-# That is *spectral smoothing*. In a real model we cannot be sure that the remainder is
-# noise: it may be how the model knows that 404 is an error and 365 a year. So we move each
-# row only part of the way to the fit, and we measure what we break as well as what we fix.
-#
-# An edit's control moves each row exactly as far in a random direction. And
-# there are two *modes*. A tied model uses the same rows to read numbers and to score its
-# answer, so we can edit the *input rows* alone, or the *tied head too*.
-#
 # ## The paper's repair
 #
 # [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966) edit only the rows that their
@@ -87,15 +67,22 @@ print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.
 # %% tags=["remove-input"]
 show(published("intervention"), {"before": ".1f", "after": ".1f"})
 
+# %% [markdown]
+# An edit's control moves each row exactly as far in a random direction. And there are two
+# *modes*. A tied model uses the same rows to read numbers and to score its answer, so we can
+# edit the *input rows* alone, or the *tied head too*.
+
 # %%
 lm = load_model(model, revision, device, dtype)
-try:  # the rows that the prompts use, which in some models have a leading space
-    emb = load_embeddings(model, revision, arithmetic.operand_prefix(lm, template))
-except SplitNumbers:
-    skip_rest(
-        "This model's tokenizer splits numbers, so they have no rows to edit."
-        " The [layers chapter](layers.ipynb) patches and steers their states instead."
-    )
+
+
+def number_rows():
+    """The rows that the prompts use. A tokenizer that splits numbers has none."""
+    return load_embeddings(model, revision, arithmetic.operand_prefix(lm, template))
+
+
+with skippable():
+    emb = number_rows()
 
 # %%
 kept = stored_for("edits", lm, size, template)
@@ -207,50 +194,41 @@ else:
     )
 
 # %% [markdown]
-# ## Spectral smoothing
+# ## Cleaning every row
 #
-# Smoothing edits rows a little, and uses no probe. It spares two things that are no noise:
-# the numbers below 100, and whatever the multiples of a number have in common. An edit holds
-# inside a `with` block and is undone afterwards, however the block ends. Here are the sums
-# that the model is least sure of in a small sample, before and after.
+# A number's row is a shared pattern of waves, plus something of its own. Waves sit at a few
+# frequencies, while noise spreads over all of them. So we can clean a table the way one
+# cleans a recording: turn down the frequencies that do not stand out. On a planted table:
+
+# %%
+clean = plant_embeddings(noise=0, trend=0, seed=seed).vectors
+noisy = plant_embeddings(noise=0.2, trend=0, seed=seed).vectors
+
+waves = np.fft.rfft(noisy, axis=0)
+power = (abs(waves) ** 2).mean(axis=1, keepdims=True)
+gain = (1 - np.median(power) / power).clip(0)  # near 0 for noise, near 1 for a spike
+fit = np.fft.irfft(gain * waves, axis=0)
+
+print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.3f}")
+
+# %% [markdown]
+# That is *spectral smoothing*. In a real model the remainder may be how it knows that 404 is
+# an error and 365 a year, so each row moves only half of the way, and
+# [some things are spared](reference/methods.md#edits). We test on sums that played no part
+# in choosing those settings.
 
 # %%
 smoothed = smooth_embeddings(emb)
-sample = arithmetic.evaluate(lm, "add", make_pairs("add", 300, seed=seed), template)
-doubtful = sample.nsmallest(5, "probability")
-
-with lm.using(smoothed, head=True):
-    again = arithmetic.evaluate(lm, "add", doubtful, template)
-
-view = doubtful[["a", "b", "expected", "answer", "probability"]].reset_index(drop=True)
-view = view.assign(smoothed=again.answer, its_probability=again.probability)
-show(view, {"probability": ".2f", "its_probability": ".2f"})
-
-# %% [markdown]
-# That proves nothing: we picked the doubtful cases, and almost any edit would shake some of
-# them loose. A fair test takes pairs at random, from the four fifths that played no part in
-# choosing the smoothing's settings.
-
-# %%
 if kept is not None:
-    smoothings = kept[kept.edit.str.contains("smoothing")]
+    smoothings = kept.query("edit.str.contains('smoothing') and task == 'add'")
 else:
     n = 50_000 if size == "full" else 500
-    smoothings = pd.concat(
-        measure(task, "smoothing", smoothed, n) for task in ("add", "sub", "mul")
-    )
-plots.edit_effects(smoothings)
+    smoothings = measure("add", "smoothing", smoothed, n)
 
 # %% tags=["remove-input"]
 say(f"These results are from {origin(smoothings)}.")
 tabulate(smoothings)
 verdicts(smoothings)
-best = smoothings.query("task == 'add' and edit == 'smoothing'").iloc[-1]
-if best.before:
-    say(
-        f"In the mode *{best['mode']}*, smoothing removes **{best.removed:.0%}** of the",
-        f"addition errors (95% interval {best.low:.0%} to {best.high:.0%}).",
-    )
 
 # %% [markdown]
 # A random edit is an easy control to beat. The simplest other explanation is that *any*
@@ -282,99 +260,238 @@ say(
 )
 
 # %% [markdown]
-# Read all three tasks, not just the best, and the counts as well as the shares: two dozen
-# errors cannot show that a task is unharmed, and most wrong differences may be
-# [one and the same slip](arithmetic.ipynb). What is noise to addition may be knowledge to
-# multiplication: that 893 is a multiple of 47 makes only faint waves, which a plain filter
-# turns down with the rest.
+# ## Learning from the model's own answers
 #
-# The table shows this, in the errors that `granite-4.0-350m` makes on development pairs with
-# the tied head edited (a stored run; the sums are estimated from a sample). *Plain* is the
-# filter of our planted example, at half strength, and each later row names what it
-# changes. *Start* spares smaller numbers; *divisors* keeps what the multiples of each number up
-# to it share. Our default is marked. It is the only one with no more wrong products
-# than before, and for that it gives up some of the gain on sums.
-
-# %% tags=["remove-input"]
-tried = stored("tuning", "ibm-granite/granite-4.0-350m")
-default = tried.attrs["chosen"]
-tried = tried[tried["mode"] == "tied head too"].set_index(["task", "setting"])
-sums, products = tried.loc["add"], tried.loc["mul"]
-knobs = sums.loc[:, "strength":"divisors"].astype("string").fillna("all")
-rows = [("unedited", f"{sums.before[0]}", products.before[0])]
-for setting, row in knobs.iterrows():
-    changes = [f"{name} {row[name]}" for name in knobs if row[name] != knobs[name][0]]
-    errors = f"{sums.after[setting]:.0f} ± {1.96 * sums.error[setting]:.0f}"
-    name = ", ".join(changes).replace(" True", "").replace("_", " ") or "plain"
-    chosen = all(
-        str(default[each]) == row[each].replace("all", "None") for each in knobs
-    )
-    name += " (the default)" * chosen
-    rows.append((name, errors, round(products.after[setting])))
-heads = [f"of {sums.pairs[0]:,} sums", f"of {products.pairs[0]:,} products"]
-show(pd.DataFrame(rows, columns=["smoothing", *heads]))
-
-# %% [markdown]
-# Does smoothing help another model? Here is the share of errors removed in every stored run of
-# addition. SmolLM3 gets the settings that were chosen on granite. It has the poor prompt
-# `#{a}+{b}=` on purpose, since with a good one it hardly errs.
-
-# %% tags=["remove-input"]
-others = pd.concat(
-    stored("edits", name)
-    .query("task == 'add' and edit.str.contains('smoothing')")
-    .assign(model=name.split("/")[-1])
-    for name in stored_models("edits")
-)
-others = others.assign(edit=others.edit.str.split(",").str[0], errors=others.before)
-columns = ["model", "edit", "mode", "pairs", "errors", "removed", "low", "high"]
-show(others[columns], {"pairs": ",", "removed": ".0%"})
-
-# %% [markdown]
-# ## What does it cost?
+# Edits of rows touch every text that has a number in it, and a model that reads digit by
+# digit has no such rows. So we turn to the other end of the model. Just before it answers,
+# its state holds the sum as waves. The head reads that state with a separate row for each
+# number, and each row has its own quirks.
 #
-# The remainder that we turned down may matter outside arithmetic. *Perplexity* measures how
-# surprised the model is by a text; lower is better. We use short everyday paragraphs full of
-# numbers, and look at all their tokens, and at the number tokens alone.
+# Suppose that we read the state with the [spectral probe](probes.ipynb) instead. We have no
+# true sums to fit it to, but we have the model's answers, and most of those are right. The
+# probe shares its waves among all answers, so it can learn the rule and cannot learn the
+# exceptions. Its scores are then added to the logits of the number tokens.
+# ([Sun et al. (2025)](https://arxiv.org/abs/2507.12379) also read the right sum from a
+# model that errs, but they fit their probes to true answers.)
+#
+# Three things keep it from doing harm. It acts only where the model is about to write a
+# number, and only on a state like those that it was fitted to. And it can overturn only a
+# lead of four logits, so it chooses among answers that the model already considers.
 
 # %%
-costs = stored_for("perplexity", lm, size)
-if costs is None:
-    control = random_edit(emb, smoothed, seed=seed)
-    costs = arithmetic.compare_perplexity(
-        lm, {"smoothing": smoothed, "random": control}
-    )
+with skippable():
+    n = 10_000 if size == "full" else 2000
+    pairs = make_pairs("add", n, seed=seed, split="development")
+    texts = arithmetic_prompts("add", pairs, template).texts  # no answers, only prompts
+    with warnings.catch_warnings(action="ignore", category=NumlibWarning):
+        fix = fit_repair(lm, texts, seed=seed)
 
-# %% tags=["remove-input"]
-own = costs[~costs.edit.str.contains("repair")]
-own = own.assign(edit=own.edit.str.split(",").str[0]).drop(columns="after")
-show(own, {"before": ".1f", "change": "+.1%"})
-numbers = costs.query("tokens == 'numbers'").n.max()
-for edit in ("smoothing", "the repair"):
-    changes = [
-        f"**{row.change:+.0%}** ({row.low:+.0%} to {row.high:+.0%}; {row.mode})"
-        for row in costs.query("edit == @edit and tokens == 'numbers'").itertuples()
-    ]
-    if changes:
-        say(
-            f"In {origin(costs)}, {edit} changes the perplexity of number tokens by",
-            f"{' and by '.join(changes)}. That rests on {numbers} number tokens.",
-        )
+if fix.active:
+    say(
+        f"Fitted on {n:,} prompts, the read-out gives {fix.about['agreement']:.0%} of the",
+        "model's own answers to prompts that it has not seen.",
+    )
+else:
+    say(f"**The repair declines, and will change nothing.** {fix.about['reason']}")
 
 # %% [markdown]
-# If the trade suits you, `lm.save("new-folder")` inside the `with` block writes a model
-# that plain transformers loads.
+# A repair holds inside a `with` block. Here it is on new sums, with those that it changed.
+
+# %%
+n = 50_000 if size == "full" else 600
+pairs = make_pairs("add", n, seed=seed, split="test")
+
+before = evaluate(lm, "add", pairs, template)
+with lm.using(fix):
+    after = evaluate(lm, "add", pairs, template) if fix.active else before
+
+both = before[["a", "b", "expected", "answer"]].assign(repaired=after.answer)
+changed = both[before.reply != after.reply]
+if len(changed):
+    show(changed.head(8))
+
+# %% tags=["remove-input"]
+live = compare_answers(before, after, fields=("a", "b"))
+record("errors removed by the repair", live, "removed")
+say(
+    f"In {origin(before)}, the errors in {live.pairs:,} sums go from {live.before} to",
+    f"{live.after}: {live.fixed} are fixed and {live.broken} broken.",
+)
+
+# %% [markdown]
+# A good model errs too rarely for so few sums to tell much. The rest of this section shows
+# the book's long study of `granite-4.0-350m`, in float32, with 10,000 prompts for the fit.
+# Nothing was chosen on its test sums.
+
+# %% tags=["remove-input"]
+GRANITE = "ibm-granite/granite-4.0-350m"
+study = stored("repair", GRANITE)
+effects = study[study.against == "unedited"]
+
+
+def counts(rows, *labels):
+    columns = [*labels, "pairs", "errors", "fixed", "broken", "removed", "low", "high"]
+    formats = dict.fromkeys(["pairs", "errors", "fixed", "broken"], ",")
+    rows = rows.assign(errors=rows.before, low=rows.low.where(np.isfinite(rows.low)))
+    show(rows[columns], formats | {"removed": "z.0%"})
+
+
+def by_test(rows):
+    """McNemar's verdict on each row."""
+    sign = np.sign(rows.removed).where(rows.p_value < 0.05, 0)
+    words = {1: "**helps**", 0: "makes no clear difference", -1: "**does harm**"}
+    for each, word in words.items():
+        if (sign == each).any():
+            say(f"It {word}: {'; '.join(rows.test[sign == each])}.")
+
+
+def removal(row):
+    return f"**{row.removed:z.0%}** ({row.low:z.0%} to {row.high:z.0%})"
+
+
+on_sums = effects.query("test == 'sums' and not method.str.startswith('fitted')")
+main = on_sums.iloc[0]
+say(
+    f"On {main.pairs:,} sums, the repair takes the errors from {main.before} to",
+    f"{main.after}. It removes {removal(main)}, with no true answer.",
+)
+dots = on_sums.assign(value=on_sums.removed, run="")
+plots.comparison(dots, "errors removed (%)", "method", scale=100).show()
+counts(on_sums, "method")
+
+# %% [markdown]
+# Each rival stands for another explanation. *A one-hot read-out* goes through the same
+# steps with no waves, so it asks whether any second opinion would do. *A vote* adds up the
+# model's log-probabilities for a + b and b + a, which takes two passes and knows that
+# addition commutes. The same repair *given true answers* shows what labels would add.
+#
+# Three more rivals change the model itself: the two edits of rows from above, with the tied
+# head, and a short LoRA fine-tune on 1,000 true sums. We ask them the test sums that the
+# unedited model is least sure of, and a sample of the others to see what they break there.
+
+# %% tags=["remove-input"]
+counts(effects[effects.test == "the least sure sums"], "method")
+others = effects[effects.test == "a sample of the other sums"]
+duels = study[study.against != "unedited"]
+sides = {
+    "fewer errors than": duels[(duels.p_value < 0.05) & (duels.low > 0)],
+    "more errors than": duels[(duels.p_value < 0.05) & (duels.high < 0)],
+}
+level = duels.drop(pd.concat(sides.values()).index)
+say(
+    f"Of {others.pairs.iloc[0]:,} other sums, they break:",
+    "; ".join(f"{row.method} {row.broken}" for row in others.itertuples()) + ".",
+    *(
+        f"Pair by pair, the repair leaves **clearly {side}**: {'; '.join(rows.against)}."
+        for side, rows in sides.items()
+        if len(rows)
+    ),
+    f"It is not clearly apart from: {'; '.join(level.against)}." * bool(len(level)),
+)
+
+# %% [markdown]
+# ## Does it harm anything else?
+#
+# Nothing in the method knows what a sum is, so we fit a repair to each operation, and test
+# each on all three. The products are asked in two poor wordings, since with a good one the
+# model hardly errs.
+
+# %% tags=["remove-input"]
+own = {"sums": "add", "differences": "sub", "products": "mul"}
+crossed = effects[effects.test.isin(own)]
+crossed = crossed[crossed.method.str.fullmatch("the repair|fitted on .*")]
+fitted = crossed.method.str[-3:].where(
+    crossed.method != "the repair", crossed.test.map(own)
+)
+names = {task: name for name, task in own.items()}
+counts(crossed.assign(fitted_on=fitted.map(names)), "test", "fitted_on")
+by_test(crossed[crossed.method == "the repair"])
+for row in stored("repair-fits", GRANITE).dropna(subset="reason").itertuples():
+    say(f"The repair of {names[row.task]} **declined**. {row.reason}")
+
+# %% [markdown]
+# *Perplexity* measures how surprised the model is by ordinary text; lower is better. We use
+# paragraphs of Wikipedia that are rich in numbers.
+
+# %% tags=["remove-input"]
+costs = stored("repair-text", GRANITE)
+columns = ["method", "tokens", "n", "before", "change", "low", "high"]
+show(costs[columns], {"n": ",", "before": ".1f", "change": "+z.1%"})
+
+# %% [markdown]
+# ## How far does it carry?
+#
+# The repair of sums was fitted to one wording, and to operands below 500. For the first row
+# below it was fitted again without 50 of those operands. In the chat, the model's turn is
+# begun for it.
+
+# %% tags=["remove-input"]
+tried = [*own, "the least sure sums", "a sample of the other sums"]
+carried = effects[~effects.test.isin(tried)]
+counts(carried, "test")
+by_test(carried)
+
+# %% [markdown]
+# Its gate knows a strange state, but not a familiar one with a meaning that it never met.
+# So fit it to prompts like those that you will ask. A list of texts may mix several wordings.
+# A model that writes digit by digit gets the same method, at each digit of its answer. Here
+# its prompt is `Q: {a} + {b} = `, the best of four that we tried.
+
+# %% tags=["remove-input"]
+rest = pd.concat(
+    stored("repair", name).assign(model=name.split("/")[-1])
+    for name in stored_models("repair")
+    if name != GRANITE
+)
+counts(rest, "model", "test")
+for row in rest.dropna(subset="reason").itertuples():
+    say(f"For {literal(row.model)} on {row.test}, it **declined**. {row.reason}")
+
+# %% [markdown]
+# ## Can it tell when the model is wrong?
+#
+# Even without changing an answer, the read-out's disagreement could serve as a warning. Its
+# rival is the model's own doubt. The *AUC* is the chance that a wrong sum gets a stronger
+# warning than a right one; *caught* is the share of errors among the 1% of sums with the
+# strongest.
+
+# %% tags=["remove-input"]
+flags = stored("repair-flags", GRANITE)
+spans = [f"{row.auc_low:.3f} to {row.auc_high:.3f}" for row in flags.itertuples()]
+flags = flags.assign(AUC=flags.auc, its_interval=spans, errors=flags.n)
+columns = ["signal", "errors", "AUC", "its_interval", "caught", "low", "high"]
+show(flags[columns], {"AUC": ".3f", "caught": ".0%"})
+
+# %% [markdown]
+# ## Shipping it
+#
+# One command fits a repair, tests it, and saves it with its evidence in a file of a few
+# megabytes. It [works with plain transformers](reference/repair.md), and refuses other weights.
+#
+# ```bash
+# numlib repair ibm-granite/granite-4.0-350m --out granite-repair
+# ```
+#
+# ```python
+# with load_repair("granite-repair").applied(network):
+#     network.generate(**inputs)
+# ```
 #
 # ## Which waves does the model use?
 #
-# The same filter can take waves *out*. If accuracy falls further without a band of
-# frequencies than under a random edit of the same size, the model relies on that band.
+# One question is left from the rows. Smoothing's filter can take waves *out*. If accuracy
+# falls further without a band of frequencies than under a random edit of the same size, the
+# model relies on that band.
 
 # %%
-cuts = stored_for("bands", lm, size, template)
-if cuts is None:
-    pairs = make_pairs("add", 5000 if size == "full" else 40, seed=seed, split="test")
-    cuts = arithmetic.ablate_frequencies(lm, emb, "add", pairs, template, seed=seed)
+with skippable():
+    cuts = stored_for("bands", lm, size, template)
+    if cuts is None:
+        n, emb = 5000 if size == "full" else 40, number_rows()
+        pairs = make_pairs("add", n, seed=seed, split="test")
+        cuts = arithmetic.ablate_frequencies(lm, emb, "add", pairs, template, seed=seed)
+
+# %%
 plots.ablation(cuts.query("kind == 'band'"), "frequencies removed (cycles per unit)")
 
 # %% [markdown]
@@ -412,16 +529,16 @@ for count in (10, 100):
 # %% [markdown]
 # ## Summary
 #
-# - A probe shows what is readable. An edit shows what the model uses.
-# - Judge an edit on pairs that did not choose it, by what it breaks as well as what it
-#   fixes, and beside edits of the same size: a random one, and the simplest that might work.
-# - A gain on one task can be a loss on another, or on ordinary text, so measure that too.
+# - A row that pleases a probe need not please the model.
+# - A model that is mostly right can teach a smooth read-out that is right more often than
+#   itself. One that is mostly wrong cannot.
+# - Judge a repair on pairs that did not choose it, by what it breaks as well as what it
+#   fixes, beside the simplest rivals, and on the tasks and text that it should leave alone.
 #
 # ## Exercises
 #
-# 1. Plant `noise=1.0`. How much of the noise does the filter remove now, and why does it
-#    start to eat the signal?
-# 2. Smooth the small numbers too, with `start=0`. What happens to the perplexity of number
-#    tokens?
+# 1. Fit the repair on 500 prompts, and on 5,000. How does its agreement with the model
+#    change, and why does it decline on too few?
+# 2. Fit one repair to two wordings at once. Does it carry over to a third?
 # 3. Use `arithmetic.remove_band(emb, 0.495, 0.5)` to take out parity alone. Predict the
 #    commonest wrong distance, then check with `errors_by_distance`.

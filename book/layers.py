@@ -342,7 +342,7 @@ with skippable():
 # - What is readable need not be used. Patch the fit, beside as many principal components and
 #   a control.
 #
-# The [next chapter](intervention.ipynb) turns from patching one prompt to editing the model.
+# The [next chapter](decimals.ipynb) uses patching to track down one famous fault.
 #
 # ## Exercises
 #

@@ -62,6 +62,11 @@ def intervened(lm):
         return models.ask(lm, SUMS[:4]).assign(written=lm.generate(SUMS[:4], 3))
 
 
+def with_scaled_heads(lm):
+    with analysis.scale_heads(lm, [(0, 1, 0), (1, 2, 2)]):
+        return models.ask(lm, SUMS[:4])
+
+
 SUMS = tasks.arithmetic_prompts("add", 150)
 CALLS = {
     models.ask: intervened,
@@ -73,6 +78,7 @@ CALLS = {
     analysis.attribute_tokens: lambda lm: analysis.attribute_tokens(lm, SUMS[0], steps=8),
     analysis.logit_lens: lambda lm: analysis.logit_lens(lm, SUMS),
     analysis.patch: lambda lm: analysis.patch(lm, SUMS[:8], SUMS[-8:], "a"),
+    analysis.scale_heads: with_scaled_heads,
     analysis.second_choice: lambda lm: analysis.second_choice(lm, SUMS).tolist(),
     analysis.steer: lambda lm: analysis.steer(lm, SUMS[:8], np.ones(32), [0] * 8),
     analysis.trace_errors: lambda lm: analysis.trace_errors(lm, SUMS),
@@ -103,6 +109,7 @@ CALLS = {
     layers.steer_operand: lambda lm: layers.steer_operand(lm, [1], 8),
     layers.patch_sum: lambda lm: layers.patch_sum(sums(lm), [1], 8),
     layers.read_long_numbers: lambda lm: layers.read_long_numbers(lm, 6, 100, layers=[1]),
+    runs.decimal_results: lambda lm: runs.decimal_results(lm)["wordings"],
     runs.stored_for: lambda lm: runs.stored_for("answers-add", lm) is None,
     workshop.SumView: lambda lm: workshop.SumView(lm).figure().data[0].z,
 }
@@ -207,7 +214,16 @@ sys.path.append({str(ROOT / "tests")!r})
 import simulated_gpu
 (_device := simulated_gpu.simulated()).__enter__()
 """
-_ON_A_DEVICE = {"arithmetic", "attribution", "intervention", "layers", "aoe_experiments", "explore", "question"}
+_ON_A_DEVICE = {
+    "arithmetic",
+    "attribution",
+    "decimals",
+    "intervention",
+    "layers",
+    "aoe_experiments",
+    "explore",
+    "question",
+}
 
 
 @pytest.mark.slow

@@ -79,6 +79,7 @@ FIGURES = {
     ),
     "padic_clusters": ([[2], 2], {(0, "y"): [1, -1], (0, "text"): ["0 = 0 in base 2", "1 = 1 in base 2"]}),
     "probe_accuracy": ([PROBES], percent("x") | {(0, "y"): ["linear", "spectral"]}),
+    "share_map": ([pd.DataFrame({"<p": [0.2, 0.7]}), "t"], {(0, "z"): [[20], [70]], (0, "x"): ["&lt;p"]}),
     "shares": ([table("share", place=[1, 10], errors=3), "x", "y"], percent("y") | {(0, "x"): ["1", "10"]}),
     "similarity": ([EMB, 20], {(0, "z"): np.cos(TURNS[:20, None] - TURNS[:20])}),
     "space_map": ([SPACES, "rsa", "t"], {(0, "z"): [[np.nan, 0.6], [0.6, np.nan], [0.1, 0.1]]}),

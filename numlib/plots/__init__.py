@@ -36,7 +36,7 @@ from numlib.plots._theme import (
 # Figures of one chapter's results live with the book, and are fetched when they are asked for.
 _OF_THE_BOOK = {
     **dict.fromkeys(("adelic_rows", "explained", "padic_clusters"), "adeles"),
-    **dict.fromkeys(("comparison", "space_map"), "atlas"),
+    **dict.fromkeys(("comparison", "share_map", "space_map"), "atlas"),
     **dict.fromkeys(("ablation", "edit_effects"), "edits"),
     **dict.fromkeys(("layer_map", "transfer_map"), "layers"),
     "figure_one": "probes",
@@ -80,6 +80,7 @@ __all__ = [
     "mix_shares",
     "padic_clusters",
     "probe_accuracy",
+    "share_map",
     "shares",
     "similarity",
     "space_map",

@@ -1,6 +1,6 @@
 """What a chapter needs to run under papermill: checked parameters, and sentences and tables for its page."""
 
-from numlib._book.chapter.evidence import aoe_results, origin, stored_for
+from numlib._book.chapter.evidence import aoe_results, decimal_results, origin, stored_for, stored_reports
 from numlib._book.chapter.generalising import beside_rivals, held_out_tests
 from numlib._book.chapter.numbers import load_numbers, load_rivals
 from numlib._book.chapter.page import literal, say, show, skip_rest, skippable
@@ -12,6 +12,7 @@ __all__ = [
     "atlas_results",
     "begin",
     "beside_rivals",
+    "decimal_results",
     "held_out_tests",
     "literal",
     "load_numbers",
@@ -24,4 +25,5 @@ __all__ = [
     "skip_rest",
     "skippable",
     "stored_for",
+    "stored_reports",
 ]

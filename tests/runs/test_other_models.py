@@ -21,16 +21,25 @@ def tiny(tmp_path, own_cache):
     return str(save_checkpoint(tmp_path / "tiny", tiny_network(tie_word_embeddings=True, max_position_embeddings=512)))
 
 
-def test_a_chapter_that_cannot_apply_says_why_and_ends(tmp_path, own_cache):
+def test_a_part_that_cannot_apply_says_why_and_the_chapter_goes_on(tmp_path, own_cache):
     digits = save_checkpoint(tmp_path / "digits", tiny_network(), tiny_tokenizer(range(10), digits=1))
-    script = ROOT / "book" / "intervention.py"
-    execute(script, tmp_path / "out.ipynb", {"model": str(digits)}, tmp_path / "failed")
-    shown = [
-        cell
-        for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells
-        if "remove-cell" not in cell.metadata.get("tags", ())
-    ]
-    assert "tokenizer splits numbers" in shown[-1].outputs[-1].data["text/markdown"]
+    execute(ROOT / "book" / "intervention.py", tmp_path / "out.ipynb", {"model": str(digits)}, tmp_path / "failed")
+    outputs = [output for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells for output in cell.get("outputs", ())]
+    first, second, *_ = (each.data["text/markdown"] for each in outputs if "text/markdown" in each.get("data", ()))
+    assert "This part is skipped" in first and "The repair declines" in second
+
+
+@pytest.mark.slow
+def test_the_study_of_the_repair_on_a_model_that_cannot_be_helped(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("numlib._book.repair.rivals._EPOCHS", 1)
+    monkeypatch.setattr("numlib._book.studies.repair._UNSURE", 100)
+    monkeypatch.setattr("numlib._book.studies.repair._SURE", 100)
+    for size in ("quick", "full"):
+        command = ["measure", "repair", "--model", tiny, "--size", size, "--sample", "add=400"]
+        assert main([*command, "--out", str(tmp_path / size)]) == 0
+        table = pd.read_parquet(next(tmp_path.glob(f"{size}/*/repair.parquet")))
+        assert table.query("method == 'the repair' and against == 'unedited'").eval("fixed + broken").eq(0).all()
+    assert set(table.method) == set(stored("repair", GRANITE).method)
 
 
 @pytest.mark.slow

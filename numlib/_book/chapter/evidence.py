@@ -1,6 +1,6 @@
 """A chapter's choice between a long stored run and a short live one."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from numlib._book.chapter.handover import given
 from numlib._book.chapter.page import literal
 from numlib.embeddings import NumberEmbeddings, load_embeddings
-from numlib.storage import stored, stored_models
+from numlib.storage import bundle_root, stored, stored_models
 
 if TYPE_CHECKING:
     from numlib.models import LanguageModel
@@ -46,6 +46,26 @@ def aoe_results(size: str = "quick", device: str = "auto", seed: int = 0) -> dic
     from numlib._book.studies.measure import OwnNetworks
 
     return dict(aoe.run(OwnNetworks("aoe", size=size, device=device, seed=seed)))
+
+
+def decimal_results(model: "LanguageModel", size: str = "quick", seed: int = 0) -> dict[str, pd.DataFrame]:
+    """The tables of ``numlib measure decimals`` by name: the stored ones if they are this model's, else measured now.
+
+    A model without the fault has only ``"wordings"``.
+    """
+    from numlib._book.studies import decimals
+
+    if stored_for("decimals-wordings", model, size) is None:
+        return dict(decimals.tables(model, size, seed))
+    kept = (name for name in decimals.TABLES if model.source in stored_models(f"decimals-{name}"))
+    return {name: stored(f"decimals-{name}", model.source) for name in kept}
+
+
+def stored_reports() -> list[dict[str, Any]]:
+    """What ``numlib report`` found for the models of the atlas."""
+    from numlib.report import load_report
+
+    return [load_report(path) for path in sorted((bundle_root() / "data" / "measured").glob("*/report.json"))]
 
 
 def origin(table: pd.DataFrame) -> str:

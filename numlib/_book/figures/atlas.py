@@ -18,6 +18,26 @@ def comparison(
     return add_dots(themed(x=text(title), height=height, showlegend=not swap), results, "value", rows, series, scale)
 
 
+def share_map(grid: pd.DataFrame, title: str, x: str = "", y: str = "") -> go.Figure:
+    """A table of shares, as colours. A missing one is left blank. ``x`` and ``y`` title the axes."""
+    figure = themed(x=text(x), y=text(y), height=170 + 24 * len(grid), yaxis_autorange="reversed")
+    figure.add_heatmap(
+        x=grid.columns.map(text),
+        y=grid.index.map(text),
+        z=compact(100 * grid),
+        texttemplate="%{z:.0f}" if grid.shape[1] <= 10 else "",
+        zmin=0,
+        zmax=100,
+        xgap=1,
+        ygap=1,
+        colorscale=SEQUENTIAL,
+        colorbar=colourbar(text(title)),
+        hoverongaps=False,
+        hovertemplate="%{y}, %{x}: %{z:.0f}%<extra></extra>",
+    )
+    return figure.update_xaxes(showgrid=False, type="category").update_yaxes(showgrid=False, type="category")
+
+
 def space_map(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     """A column of :func:`numlib.geometry.compare_spaces`, from 0 to 1. The last row is each model's best control."""
     both = pd.concat([table, table.rename(columns={"first": "second", "second": "first"})])

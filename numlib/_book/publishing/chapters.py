@@ -44,7 +44,7 @@ def needs_whole_model(name: str, parameters: Mapping[str, Any]) -> bool:
 @cache
 def code_digest() -> str:
     """Changes with numlib's code and its stored data."""
-    data = (file for kind in ("parquet", "csv", "txt") for file in (bundle_root() / "data").rglob(f"*.{kind}"))
+    data = (file for kind in ("parquet", "csv", "txt", "json") for file in (bundle_root() / "data").rglob(f"*.{kind}"))
     return digest(source_digest(), contents_digest(data))
 
 

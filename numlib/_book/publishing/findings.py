@@ -67,17 +67,41 @@ def _beyond() -> str:
     return f"**Trained models hold more than the notation.** {' '.join(clauses)}"
 
 
-def _smoothing() -> str:
-    edits = stored("edits", DEFAULT_MODEL).query("edit == 'smoothing' and task == 'add'")
-    inputs, both = edits.itertuples()
-    smoothing, pca, versus = stored("rivals", DEFAULT_MODEL).query("mode == @both.mode").itertuples()
-    cost = stored("perplexity", DEFAULT_MODEL).query("edit == 'smoothing' and tokens == 'numbers'").iloc[-1]
+def _own_answers() -> str:
+    table = stored("repair", DEFAULT_MODEL).query("against == 'unedited'").set_index(["test", "method"])
+    sums, differences, products = (table.loc[test, "the repair"] for test in ("sums", "differences", "products"))
+    text = stored("repair-text", DEFAULT_MODEL).query("method == 'the repair'").iloc[0]
     return (
-        f"**Smoothing granite's number rows, with the tied head, removes {both.removed:.0%} of its errors** on "
-        f"{both.pairs:,} sums (95% interval {both.low:.0%} to {both.high:.0%}); in the input rows alone, "
-        f"{inputs.removed:.0%} ({inputs.low:.0%} to {inputs.high:.0%}). On {pca.pairs:,} sums it removes "
-        f"{smoothing.removed:.0%} and plain PCA {pca.removed:.0%}, which is {'a' if versus.low > 0 else 'no'} clear lead "
-        f"for the waves. In a small sample of ordinary text, {cost.n} number tokens get {cost.change:.0%} more perplexing."
+        f"**A repair fitted to granite's own answers removes {sums.removed:.0%} of its errors** on {sums.pairs:,} "
+        f"sums (95% interval {sums.low:.0%} to {sums.high:.0%}), and one for subtraction {differences.removed:.0%} on "
+        f"{differences.pairs:,} differences, in the wording and range that each was fitted to. It uses no true answer. "
+        f"On products, {products.before} errors become {products.after}. A vote over a + b and b + a, which takes two "
+        f"passes, removes {table.removed['sums', 'a vote over both orders']:.0%}. Perplexity on "
+        f"{text.n:,} tokens of Wikipedia changes by {text.change:z.1%}."
+    )
+
+
+def _smoothing() -> str:
+    inputs, both = stored("edits", DEFAULT_MODEL).query("edit == 'smoothing' and task == 'add'").itertuples()
+    versus = stored("rivals", DEFAULT_MODEL).query("mode == @both.mode").iloc[-1]
+    cost = stored("repair-text", DEFAULT_MODEL).query("method == 'smoothing'").iloc[-1]
+    return (
+        f"**Smoothing its number rows** removes {both.removed:.0%} ({both.low:.0%} to {both.high:.0%}) with the tied "
+        f"head, and {inputs.removed:.0%} ({inputs.low:.0%} to {inputs.high:.0%}) without. It has "
+        f"{'a' if versus.low > 0 else 'no'} clear lead over plain PCA, and makes {cost.n:,} number tokens of that text "
+        f"{cost.change:.0%} more perplexing."
+    )
+
+
+def _decimals() -> str:
+    traps = stored("decimals-wordings", DEFAULT_MODEL).query("kind == 'traps'")
+    before, after, *controls = stored("decimals-mend", DEFAULT_MODEL).query("test == 'traps'").itertuples()
+    return (
+        f"**Asked for the larger of pairs like 9.11 and 9.9,** granite is right in {_spread(traps.accuracy)} of "
+        f"{traps.n.iloc[0]}, depending on the wording. In the worst one, scaling "
+        f"{len(stored('decimals-search', DEFAULT_MODEL))} attention heads takes {after.n} new pairs from "
+        f"{before.accuracy:.0%} to {after.accuracy:.0%}, and random heads to at most "
+        f"{max(each.accuracy for each in controls):.0%}."
     )
 
 
@@ -131,7 +155,7 @@ def findings() -> str:
         "Each pair is with a value's neighbours in training / with runs of 50 held out. The last two probes are earlier "
         "work, and the sinusoidal one was tested on two random folds of 20."
     )
-    points = [each() for each in (_notation, _beyond, _smoothing, _repair, _tracing, _codes)]
+    points = [each() for each in (_notation, _beyond, _own_answers, _smoothing, _repair, _decimals, _tracing, _codes)]
     listed = "\n".join(textwrap.fill(point, 120, initial_indent="- ", subsequent_indent="  ") for point in points)
     return f"{textwrap.fill(opening, 120)}\n\n{_reading()}\n\n{listed}"
 

@@ -1,6 +1,6 @@
 """The repair from a model's own answers. At quick size, one fit and one test; at full size, its rivals and its reach.
 
-A tokenizer that splits numbers gets the quick study at either size, on sums that have a one-digit operand.
+A tokenizer that splits numbers gets the quick study at either size, first on sums of two-digit numbers.
 """
 
 import warnings
@@ -51,8 +51,7 @@ def _quick(subject: Subject) -> Tables:
     model, seed, count = subject.live, subject.seed, subject.samples.get("add", 2000)
     grids = {"sums": make_pairs("add")}
     if not model._whole_numbers:
-        easy = np.indices((999, 9)).reshape(2, -1).T + 1
-        grids = {"sums with a one-digit operand": easy} | grids
+        grids = {"sums of two-digit numbers": np.indices((90, 90)).reshape(2, -1).T + 10} | grids
     parts = []
     for name, grid in grids.items():
         n = count if name == next(iter(grids)) else 300

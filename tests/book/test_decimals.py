@@ -1,0 +1,76 @@
+"""The experiments on comparing decimals."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from simulated_gpu import simulated
+from support import GRANITE, one_at_a_time, save_checkpoint, tiny_model, tiny_network, tiny_tokenizer
+
+from numlib import NumlibError
+from numlib._book.decimals.pairs import decimal_pairs, extremes, verdicts
+from numlib._book.studies import decimals
+from numlib._stats import share
+from numlib.analysis import scale_heads
+from numlib.models import Contrast, ask, lead_slopes, load_model
+from numlib.storage import stored
+
+pytestmark = pytest.mark.filterwarnings("ignore::numlib.NumlibWarning")
+TEMPLATE = "{a} plus {b} is"
+
+
+def test_pairs_are_scored_exactly_and_the_search_shares_nothing_with_the_test():
+    searched, tested = (decimal_pairs(300, 150, search=search, seed=0) for search in (True, False))
+    for row in pd.concat([searched, tested]).itertuples():
+        assert f"{row.whole}.{row.right}" == max(row.a, row.b, key=Decimal) and row.trap == (row.right < row.wrong)
+    parts = ["whole", "short", "long"]
+    assert not np.isin(searched[parts], tested[parts]).any() and tested.trap.sum() == 300
+    assert (tested.a.str.len() < tested.b.str.len()).mean() == 0.5
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [((95, 99, 35, 99), ("q", "p")), ((95, 99, 92, 99), None), ((50, 50, 45, 55), None), ((90, 10, 10, 90), None)],
+)
+def test_the_fault_needs_a_wording_that_works_and_one_that_falls_for_traps(scores, expected):
+    names = [(wording, kind) for wording in "pq" for kind in ("traps", "others")]
+    rows = [{"wording": w, "kind": k} | share(np.arange(100) < n) for (w, k), n in zip(names, scores, strict=True)]
+    assert extremes(pd.DataFrame(rows)) == expected
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_scaled_head_is_that_head_and_its_slope_foretells_a_small_change(kind):
+    model, pairs = tiny_model(kind), decimal_pairs(4, 2, search=True, seed=0)
+    contrast = Contrast(model, verdicts(pairs, TEMPLATE), pairs.wrong.tolist())
+    before, logits = contrast.run().lead, one_at_a_time(model, [5, 6, 7])
+    with scale_heads(model, [(1, 2, 1.01)]):
+        change = contrast.run().lead - before
+    slopes = lead_slopes(contrast, ["heads"], of_scale=True)["heads"][1, :, 16:24].sum(axis=1)
+    np.testing.assert_allclose(change, 0.01 * slopes, rtol=0.1, atol=2e-4)
+    assert change.abs().max() > 1e-3 and torch.equal(one_at_a_time(model, [5, 6, 7]), logits)
+    for wrong in [(2, 0, 1)], [(0, 4, 1)], [(0, 0.5, 1)], [(0, 0, np.nan)], (0, 0, 1):
+        with pytest.raises(NumlibError, match="block, head, factor"), scale_heads(model, wrong):
+            pass
+
+
+@pytest.mark.parametrize("digits", [1, 3])
+def test_the_whole_study_runs_on_a_device_for_either_kind_of_tokenizer(digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(decimals, "extremes", lambda _: ("question", "sentence"))
+    monkeypatch.setattr("numlib._book.decimals.mend._TRIALS", 2)
+    monkeypatch.setattr("numlib._book.decimals.mend._WORTH", 9)
+    folder = save_checkpoint(tmp_path, tiny_network(), tiny_tokenizer(range(10**digits), digits, extra=["Q", ":", "A"]))
+    with simulated():
+        found = dict(decimals.tables(load_model(folder), "quick", 0))
+    for name in decimals.TABLES:
+        assert list(found[name]) == list(stored(f"decimals-{name}", GRANITE))
+
+
+@pytest.mark.slow
+def test_the_stored_mend_works_on_granite(granite):
+    template = stored("decimals-wordings", GRANITE).query("kind == 'traps'").nsmallest(1, "accuracy").template.item()
+    prompts = verdicts(decimal_pairs(40, 0, search=False, seed=1), template)
+    before = ask(granite, prompts).correct.mean()
+    with scale_heads(granite, stored("decimals-search", GRANITE)[["block", "head", "factor"]].to_numpy()):
+        assert before < 0.65 and ask(granite, prompts).correct.mean() > 0.8
