@@ -107,7 +107,7 @@ for name, rows in found["tails"].groupby("wording", sort=False) if faulty else (
 # %% [markdown]
 # ## Where is the verdict made?
 #
-# A probe would read the right order from nearly any layer, but that shows little: the
+# A probe might read the right order from the model's states, but that would show little: the
 # digits are there, and a probe can compare them by itself. [Patching](layers.ipynb) asks the
 # model instead. We run a trap in the wording that works, copy the state of one token in one
 # layer into the wording that fails, and see whether the verdict is now right. The *cue* is
@@ -178,7 +178,12 @@ if mended:
     search = found["search"]
     show(search, {"factor": "g", "traps": ".0%", "others": ".0%"})
     with scale_heads(lm, search[["block", "head", "factor"]].to_numpy()):
-        show(replies.assign(mended=lm.generate(prompts, 2)))
+        replies["mended"] = lm.generate(prompts, 2)
+    show(replies)
+    if not replies.mended[:2].str.match(r"9\b").all():
+        say(
+            "Note that **9.11 and 9.9 themselves are still not right** in both wordings."
+        )
 elif faulty:
     say("The search found **no head worth editing**.")
 
@@ -218,7 +223,7 @@ if mended:
 # ## Other models
 #
 # [Sandoval (2025)](https://arxiv.org/abs/2508.19414) reports the fault in Llama 3.1 8B, in
-# question and chat formats but not in a plain one, and mends it with half of the heads of one
+# question and chat formats but not in a plain one, and mends it with a quarter of the heads of one
 # layer. Here is every model for which the book has a stored run, in its worst and its best
 # wording for traps.
 

@@ -145,7 +145,8 @@ else:
         "That is in the wording, and for the range of operands, that it was fitted to.",
     )
     dots = rows.assign(value=rows.removed, run="")
-    plots.comparison(dots, "errors removed (%)", "method", scale=100).show()
+    figure = plots.comparison(dots, "errors removed (%)", "method", scale=100)
+    figure.update_layout(showlegend=False).show()
 
 # %% [markdown] tags=["language-model"]
 # [A repair without labels](intervention.ipynb) builds it, and looks for side effects.

@@ -274,7 +274,7 @@ say(
 # ([Sun et al. (2025)](https://arxiv.org/abs/2507.12379) also read the right sum from a
 # model that errs, but they fit their probes to true answers.)
 #
-# Three things keep it from doing harm. It acts only where the model is about to write a
+# Three things limit the harm it can do. It acts only where the model is about to write a
 # number, and only on a state like those that it was fitted to. And it can overturn only a
 # lead of four logits, so it chooses among answers that the model already considers.
 
@@ -288,8 +288,8 @@ with skippable():
 
 if fix.active:
     say(
-        f"Fitted on {n:,} prompts, the read-out gives {fix.about['agreement']:.0%} of the",
-        "model's own answers to prompts that it has not seen.",
+        f"Fitted on {n:,} prompts, the read-out gives {fix.about['agreement']:.0%}",
+        "of the model's own answers to prompts that it has not seen.",
     )
 else:
     say(f"**The repair declines, and will change nothing.** {fix.about['reason']}")
@@ -342,7 +342,7 @@ def by_test(rows):
     words = {1: "**helps**", 0: "makes no clear difference", -1: "**does harm**"}
     for each, word in words.items():
         if (sign == each).any():
-            say(f"It {word}: {'; '.join(rows.test[sign == each])}.")
+            say(f"The repair {word} on: {'; '.join(rows.test[sign == each])}.")
 
 
 def removal(row):
@@ -356,7 +356,8 @@ say(
     f"{main.after}. It removes {removal(main)}, with no true answer.",
 )
 dots = on_sums.assign(value=on_sums.removed, run="")
-plots.comparison(dots, "errors removed (%)", "method", scale=100).show()
+figure = plots.comparison(dots, "errors removed (%)", "method", scale=100)
+figure.update_layout(showlegend=False).show()
 counts(on_sums, "method")
 
 # %% [markdown]
@@ -443,7 +444,7 @@ rest = pd.concat(
     for name in stored_models("repair")
     if name != GRANITE
 )
-counts(rest, "model", "test")
+show(rest[["model", "test", "pairs", "before", "after"]], {"pairs": ","})
 for row in rest.dropna(subset="reason").itertuples():
     say(f"For {literal(row.model)} on {row.test}, it **declined**. {row.reason}")
 

@@ -118,7 +118,9 @@ CALLS = {
 def test_no_function_that_takes_a_model_is_left_out():
     def takes_a_model(function):
         kinds = str([each.annotation for each in inspect.signature(function).parameters.values()])
-        return function is models.load_model or "LanguageModel" in kinds or "SumStates" in kinds
+        return (
+            function in (models.load_model, models.load_untrained) or "LanguageModel" in kinds or "SumStates" in kinds
+        )
 
     public = [
         getattr(module, name)

@@ -49,7 +49,7 @@ def test_a_readers_results_replace_the_books_measure_by_measure(tmp_path):
         book.query("model == @GRANITE and measure == 'sparsity'").assign(value=-1), tmp_path / "results.parquet"
     )
     both = atlas_results(tmp_path)
-    assert len(both) == len(book) and (both.value == -1).sum() == 2 and book.model.nunique() == 5
+    assert len(both) == len(book) and (both.value == -1).sum() == 4 and book.model.nunique() == 5
     save_result(pd.DataFrame({"a": [1]}), tmp_path / "results.parquet")
     with pytest.raises(NumlibError, match="no column model"):
         atlas_results(tmp_path)
