@@ -29,16 +29,8 @@ ORDER = [
 def imports_between_packages():
     for path in (ROOT / "numlib").rglob("*.py"):
         own = path.relative_to(ROOT).with_suffix("").parts[1]
-        tree = ast.parse(path.read_text())
-        guarded = (each for each in tree.body if isinstance(each, ast.If) and "TYPE_CHECKING" in ast.unparse(each.test))
-        annotations = [node for each in guarded for node in each.body]  # which are never run
-        for node in ast.walk(tree):
-            if (
-                isinstance(node, ast.ImportFrom)
-                and node not in annotations
-                and own in ORDER
-                and node.module.split(".")[0] == "numlib"
-            ):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and own in ORDER and node.module.split(".")[0] == "numlib":
                 parts = node.module.split(".")[1:] or [node.names[0].name]
                 if parts[0] != own and not (parts[0].startswith("_") and parts[0] != "_book"):
                     yield path.name, own, parts

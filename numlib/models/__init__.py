@@ -22,7 +22,7 @@ from numlib.models._cpu import tuned_for_cpu
 from numlib.models._custom import weights_digests
 from numlib.models._forward import next_tokens, states_and_choices
 from numlib.models._gradients import Attribution, token_gradients
-from numlib.models._layout import Place, find_layout
+from numlib.models._layout import find_layout
 from numlib.models._model import check_model
 from numlib.models._number_states import CONTEXT
 from numlib.models._parts import LogitParts, logit_parts

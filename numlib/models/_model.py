@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -23,9 +23,12 @@ if TYPE_CHECKING:
     from numlib.models._interventions import Intervention
     from numlib.models._prompter import At
     from numlib.models._prompts import Prompts
-    from numlib.repair import Repair
 
 _MERGE = "If it has an adapter, merge that first, with peft's `merge_and_unload`."
+
+
+class _Repair(Protocol):
+    def _on(self, model: "LanguageModel") -> AbstractContextManager[Any]: ...
 
 
 class LanguageModel:
@@ -236,7 +239,7 @@ class LanguageModel:
             yield
 
     @contextmanager
-    def using(self, embeddings: "NumberEmbeddings | Repair", head: bool = False) -> Iterator["LanguageModel"]:
+    def using(self, embeddings: NumberEmbeddings | _Repair, head: bool = False) -> Iterator["LanguageModel"]:
         """Apply a repair, or replace the model's number rows, inside a ``with`` block. It is undone however that ends.
 
         Parameters

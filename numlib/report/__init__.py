@@ -4,7 +4,7 @@ from numlib.report._make import load_report, make_report
 
 # isort: split
 # For numlib's other packages. Only what `__all__` lists is public.
-from numlib.report._findings import findings, knows_better
+from numlib.report._findings import findings
 from numlib.report._make import write_report
 
 __all__ = ["load_report", "make_report"]

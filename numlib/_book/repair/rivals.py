@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from numlib._base import progress
+from numlib._book.repair.judging import right_tokens
 from numlib._devices import training
 from numlib.models import LanguageModel, Prompter, Prompts, run_batches
 from numlib.repair import OwnAnswers, Scorer
@@ -44,7 +45,7 @@ def fine_tuned(model: LanguageModel, prompts: Prompts, seed: int) -> Iterator[No
     from peft import LoraConfig, get_peft_model
 
     encoded = Prompter(model, prompts).encode()
-    targets = torch.tensor([tokens[0] for tokens in encoded.answer_tokens(prompts.expected)], device=model.device)
+    targets = torch.tensor(right_tokens(model, prompts), device=model.device)
     late = {module for block in model._layout.blocks[-_BLOCKS:] for module in block.modules()}
     names = [name for name, each in model._core.named_modules() if each in late and isinstance(each, torch.nn.Linear)]
     torch.manual_seed(seed)
