@@ -230,6 +230,8 @@ def _rescaled(search: Callable[[int], list[Wave]], scale: int, most: int) -> lis
 def sparsity(embeddings: NumberEmbeddings, components: int = 128, *, shuffles: int = 39, seed: int = 0) -> pd.Series:
     """:attr:`Spectrum.sparsity` beside the same score for rows dealt to the values at random.
 
+    ``components`` is as for :func:`spectrum`, and ``shuffles`` is the number of such deals.
+
     Returns
     -------
     pandas.Series

@@ -72,7 +72,7 @@ def tune(
 
 
 def tuned_recipe(encoder: str, search: pd.DataFrame | None = None, **changes: Any) -> Recipe:
-    """An encoder's best recipe in a table from :func:`tune`, by default the book's own, with any ``changes``."""
+    """An encoder's best recipe in a ``search`` from :func:`tune`, by default the book's, with any ``changes``."""
     recipe = Recipe(encoder)
     trials = (stored("search", "aoe") if search is None else search).query("encoder == @encoder")
     if trials.empty:

@@ -12,7 +12,7 @@ _BINS = 250
 
 
 def error_map(table: pd.DataFrame) -> go.Figure:
-    """Every error of a table from :func:`numlib.arithmetic.evaluate`, by operand. Drag to zoom.
+    """Every error of a ``table`` from :func:`numlib.arithmetic.evaluate`, by operand. Drag to zoom.
 
     Past 2,000 errors, one dot stands for all of its kind that it would cover. Past 10,000 it shows the error rate in
     small cells instead.
@@ -50,7 +50,10 @@ def error_map(table: pd.DataFrame) -> go.Figure:
 
 
 def confidence(table: pd.DataFrame) -> go.Figure:
-    """The probability that the model gave to its own answer, when right and when wrong: the paper's Figure 2."""
+    """The probability that the model gave to its own answer, when right and when wrong: the paper's Figure 2.
+
+    ``table`` is from :func:`numlib.arithmetic.evaluate`.
+    """
     figure = themed(x="probability of the answer given", y="share of such answers (%)", height=340, showlegend=True)
     for name, right, colour, pattern in (("right", True, BLUE, ""), ("wrong", False, RED, "/")):
         counts, edges = np.histogram(table.probability[table.correct == right].dropna().clip(0, 1), 20, (0, 1))
@@ -65,7 +68,7 @@ def confidence(table: pd.DataFrame) -> go.Figure:
 
 
 def shares(table: pd.DataFrame, x: str, y: str) -> go.Figure:
-    """Bars, with axis titles ``x`` and ``y``, for a table from one of the ``errors_by_...`` functions."""
+    """Bars, with axis titles ``x`` and ``y``, for a ``table`` from one of the ``errors_by_...`` functions."""
     column = "share" if "share" in table else "error_rate"
     figure = themed(x=x, y=y, height=300, xaxis_type="category")
     return figure.add_bar(
@@ -79,7 +82,10 @@ def shares(table: pd.DataFrame, x: str, y: str) -> go.Figure:
 
 
 def token_errors(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.arithmetic.errors_by_token`, with its five worst values named."""
+    """Error rate against margin, with the five worst values named.
+
+    ``table`` is from :func:`numlib.arithmetic.errors_by_token`.
+    """
     figure = themed(x="the value's probe margin", y="errors with it as an operand (%)")
     return figure.add_scatter(
         x=compact(table.margin),

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def token_scores(attributions: Mapping[str, "Attribution"]) -> go.Figure:
-    """Integrated gradients by token, for prompts by label, with each convergence error as a grey bar."""
+    """Integrated gradients by token, with each convergence error as a grey bar.
+
+    ``attributions`` holds results of :func:`numlib.analysis.attribute_tokens` by label, and each gets a panel.
+    """
     figure = make_subplots(len(attributions), 1, subplot_titles=[text(name) for name in attributions])
     for row, each in enumerate(attributions.values(), 1):
         labels = [text(token.strip() or "␣") for token in each.tokens] + ["error"]
@@ -31,7 +34,10 @@ def token_scores(attributions: Mapping[str, "Attribution"]) -> go.Figure:
 
 
 def heads(groups: Mapping[str, "LogitParts"]) -> go.Figure:
-    """Each head's mean share of the logit difference, for groups of prompts by label: the paper's Figure 5."""
+    """Each head's mean share of the logit difference: the paper's Figure 5.
+
+    ``groups`` holds results of :func:`numlib.analysis.attribute_heads` by label, and each gets a panel.
+    """
     rows = -(-len(groups) // 2)
     titles = [f"{text(name)} ({len(parts.difference)})" for name, parts in groups.items()]
     figure = make_subplots(rows, 2, subplot_titles=titles, horizontal_spacing=0.05, vertical_spacing=0.2 / rows)
@@ -51,7 +57,10 @@ def heads(groups: Mapping[str, "LogitParts"]) -> go.Figure:
 
 
 def layer_totals(parts: "LogitParts") -> go.Figure:
-    """What each block's heads, together, and its MLP add to the logit difference, with 95% intervals."""
+    """What each block's heads, together, and its MLP add to the logit difference, with 95% intervals.
+
+    ``parts`` is from :func:`numlib.analysis.attribute_heads`.
+    """
     figure = themed(x="block", y="mean logit difference", height=340)
     for name, each, colour in (("heads", parts.heads.sum(axis=2), BLUE), ("MLP", parts.mlps, ORANGE)):
         spread = compact(1.96 * each.std(axis=0) / np.sqrt(max(len(each) - 1, 1)))

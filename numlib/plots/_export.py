@@ -20,7 +20,7 @@ _DOTS = 300  # to the inch, in PNG
 def save(
     figure: go.Figure, path: str | os.PathLike[str], width: str | float = "column", height: float | None = None
 ) -> Path:
-    """Write a plotly figure in the format of the file's name, atomically, and return the file's path.
+    """Write a plotly ``figure`` in the format that ends its ``path``, atomically, and return that path.
 
     ``.pdf`` and ``.svg`` are vector graphics, except for a heatmap's cells and a 3-D scene, and ``.png`` has 300 dots
     to the inch. They are set for print, in black on white, and show a slider's current step. They need Chrome or

@@ -48,7 +48,10 @@ def similarity(embeddings: NumberEmbeddings, first: int = 130) -> go.Figure:
 
 
 def components(result: Components) -> go.Figure:
-    """Each principal component over value: the paper's Figure 3. Zooming one panel zooms them all."""
+    """Each principal component over value: the paper's Figure 3. Zooming one panel zooms them all.
+
+    ``result`` is from :func:`numlib.geometry.principal_components`.
+    """
     count = len(result.explained)
     rows = -(-count // 2)
     titles = [f"PC {i + 1} ({share:.1%})" for i, share in enumerate(result.explained)]
@@ -70,7 +73,10 @@ def components(result: Components) -> go.Figure:
 
 
 def component_browser(result: Components, first: int = 200) -> go.Figure:
-    """One component at a time over the ``first`` values, coloured by last digit, with a slider."""
+    """One component at a time over the ``first`` values, coloured by last digit, with a slider.
+
+    ``result`` is from :func:`numlib.geometry.principal_components`.
+    """
     values = result.values[:first]
     figure = themed(x="value", y="score", height=460, showlegend=False)
     for scores in result.scores[:first].T:
@@ -86,7 +92,10 @@ def component_browser(result: Components, first: int = 200) -> go.Figure:
 
 
 def spectrum(result: Spectrum, control: Spectrum | None = None) -> go.Figure:
-    """The largest amplitude at each frequency, with the leading periods named: the paper's Figure 4."""
+    """The largest amplitude at each frequency, with the leading periods named: the paper's Figure 4.
+
+    ``result`` and any grey ``control`` are from :func:`numlib.geometry.spectrum`.
+    """
     top = result.frequencies[-1]
     reach = [-0.03 * top, 1.05 * top]
     figure = themed(x="frequency (cycles per unit of value)", y="largest amplitude", xaxis_range=reach)
@@ -114,7 +123,10 @@ def spectrum(result: Spectrum, control: Spectrum | None = None) -> go.Figure:
 
 
 def helix(result: Helix) -> go.Figure:
-    """Held-out values in each period's plane, against their place on the line, with a slider for the period."""
+    """Held-out values in each period's plane, against their place on the line, with a slider for the period.
+
+    ``result`` is from :func:`numlib.geometry.fit_helix`.
+    """
     figure = themed(height=560, showlegend=False, margin_l=10)
     for period, circle in zip(result.periods, result.circles, strict=True):
         figure.add_scatter3d(
@@ -167,7 +179,7 @@ def _label_sides(x: np.ndarray, y: np.ndarray, names: list[str]) -> list[str]:
 
 
 def circle(embeddings: NumberEmbeddings, period: float) -> go.Figure:
-    """Each value in the plane of one period's wave, by name. The plane is fitted without the value that it places."""
+    """Each value of ``embeddings``, by name, in the plane of one ``period``'s wave, which is fitted without it."""
     values, places = embeddings.values, []
     terms = np.column_stack([waves(values, [period]), np.ones(len(values))])
     for row, value in enumerate(values):

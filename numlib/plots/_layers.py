@@ -11,7 +11,7 @@ _CONTROLS = ("control", "decoy")
 
 
 def error_trace(trace: pd.DataFrame) -> go.Figure:
-    """How often each layer reads each of the three values of :func:`numlib.analysis.trace_errors`."""
+    """How often each layer reads the three values, for a ``trace`` from :func:`numlib.analysis.trace_errors`."""
     parts = []
     for value in ("right", "wrong", "decoy"):
         hits = (trace.read == trace[value]).groupby(trace.layer)
@@ -21,9 +21,10 @@ def error_trace(trace: pd.DataFrame) -> go.Figure:
 
 
 def by_layer(table: pd.DataFrame, y: str, series: str = "method", column: str = "accuracy") -> go.Figure:
-    """A line over the layers for each of a table's ``series``, with its interval as a band; ``y`` titles the axis.
+    """A line over the layers for each of a ``table``'s ``series``, with its interval as a band.
 
-    A table without that column, as from :func:`numlib.probes.scan_layers`, is one line beside its ``control``.
+    ``column`` holds the shares to draw, and ``y`` titles their axis. A table without the column ``series``, as from
+    :func:`numlib.probes.scan_layers`, is one line beside its ``control``.
     """
     if series not in table:
         control = table.assign(

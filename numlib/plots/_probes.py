@@ -10,7 +10,7 @@ from numlib.probes import CrossValidation
 
 
 def probe_accuracy(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.probes.compare_probes` as bars, with the controls as grey marks."""
+    """A ``table`` from :func:`numlib.probes.compare_probes` as bars, with the controls as grey marks."""
     real, controls = table[table.data == "real"], table[table.data != "real"]
     figure = themed(x="held-out values read exactly (%)", height=130 + 38 * len(real), xaxis_range=[-2, 102])
     figure.add_bar(
@@ -35,7 +35,7 @@ def probe_accuracy(table: pd.DataFrame) -> go.Figure:
 
 
 def margins(result: CrossValidation) -> go.Figure:
-    """Each value's margin; those below zero are missed."""
+    """Each value's margin in a ``result`` of :func:`numlib.probes.cross_validate`; those below zero are missed."""
     figure = themed(x="value", y="margin (true score − best other)", showlegend=True)
     right = result._right
     for name, rows, colour, symbol, size in (("read", right, BLUE, "circle", 4), ("missed", ~right, RED, "x", 7)):
@@ -52,7 +52,10 @@ def margins(result: CrossValidation) -> go.Figure:
 
 
 def learning_curves(curves: Mapping[str, pd.DataFrame]) -> go.Figure:
-    """Tables from :func:`numlib.probes.learning_curve`, by label. A label with "control" in it is grey."""
+    """Accuracy against the number of training values, as lines. A label with "control" in it is grey.
+
+    ``curves`` holds tables from :func:`numlib.probes.learning_curve` by label.
+    """
     figure = themed(x="values trained on", y="other values read exactly (%)", xaxis_type="log", yaxis_range=[-3, 103])
     for index, (name, curve) in enumerate(curves.items()):
         figure.add_scatter(
@@ -69,7 +72,10 @@ def learning_curves(curves: Mapping[str, pd.DataFrame]) -> go.Figure:
 
 
 def decodable(table: pd.DataFrame, control: pd.DataFrame) -> go.Figure:
-    """Two tables from :meth:`numlib.probes.SpectralProbe.decodable_spectrum`, on a logarithmic scale."""
+    """Each wave's signal over its noise, on a logarithmic scale.
+
+    ``table`` and its ``control`` are from :meth:`numlib.probes.SpectralProbe.decodable_spectrum`.
+    """
     figure = themed(x="frequency (cycles per unit of value)", y="held-out signal ÷ noise")
     for name, each, colour in (("embeddings", table, BLUE), ("shuffled control", control, GREY)):
         figure.add_scatter(
@@ -85,7 +91,7 @@ def decodable(table: pd.DataFrame, control: pd.DataFrame) -> go.Figure:
 
 
 def kappa(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.probes.residue_kappa`."""
+    """Cohen's κ for each modulus and its control, for a ``table`` from :func:`numlib.probes.residue_kappa`."""
     figure = themed(x="modulus T", y="Cohen's κ for n mod T", xaxis_type="category", height=340)
     for data, name, colour in (("real", "embeddings", BLUE), ("permuted", "shuffled control", GREY)):
         rows = table[table.data == data]
@@ -101,7 +107,7 @@ def kappa(table: pd.DataFrame) -> go.Figure:
 
 
 def mix_shares(mixes: Mapping[str, pd.DataFrame]) -> go.Figure:
-    """Tables from :func:`numlib.probes.kernel_mix`, by label, as one stacked bar each."""
+    """A stacked bar for each of ``mixes``, which holds tables from :func:`numlib.probes.kernel_mix` by label."""
     table = pd.concat([mix.assign(label=text(name)) for name, mix in mixes.items()])
     figure = themed(x="variance (%)", height=150 + 44 * len(mixes), barmode="stack", xaxis_range=[0, 100])
     for index, (kind, rows) in enumerate(table.groupby("kind", sort=False)):

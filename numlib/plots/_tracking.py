@@ -31,7 +31,7 @@ def _require(table: pd.DataFrame, *columns: str) -> None:
 
 
 def tracked(table: pd.DataFrame, columns: Sequence[str] = _DEFAULT) -> go.Figure:
-    """Some ``columns`` of a table from :func:`numlib.tracking.track` by step, above the loss if the table has one."""
+    """Some ``columns`` of a ``table`` from :func:`numlib.tracking.track` by step, above the loss if it has one."""
     _require(table, "step", *columns)
     losses = table.dropna(subset="loss") if "loss" in table else table[:0]
     panels = 1 + bool(len(losses))
@@ -57,7 +57,7 @@ def tracked(table: pd.DataFrame, columns: Sequence[str] = _DEFAULT) -> go.Figure
 
 
 def runs_by_step(table: pd.DataFrame, by: str, columns: Sequence[str] = _DEFAULT[:-1]) -> go.Figure:
-    """Several tracked runs in one table, a colour for each value of the column ``by``, with a slider over ``columns``.
+    """The tracked runs in one ``table``, a colour for each value of the column ``by``, with a slider over ``columns``.
 
     Rows that share that value and a step, such as those of several seeds, give their mean, with bars over their range.
     """
@@ -91,7 +91,11 @@ def _with_slider(figure: go.Figure, steps: Sequence[int]) -> go.Figure:
 
 
 def spectrum_by_step(rows: Mapping[int, NumberEmbeddings], modulus: int | None = None) -> go.Figure:
-    """Each frequency's share of the power, with a slider over steps, for vectors in a dict by step."""
+    """Each frequency's share of the power, with a slider over steps.
+
+    ``rows`` holds the vectors by step, as from :func:`numlib.tracking.rows_by_step`. ``modulus`` is as for
+    :func:`numlib.geometry.spectrum`.
+    """
     frames, top = _frames(rows), 0.0
     figure = themed(x="frequency (cycles per unit of value)", y="share of the power (%)", height=440, showlegend=False)
     for each in frames.values():
@@ -109,9 +113,10 @@ def spectrum_by_step(rows: Mapping[int, NumberEmbeddings], modulus: int | None =
 
 
 def circles_by_step(rows: Mapping[int, NumberEmbeddings], period: float = 10) -> go.Figure:
-    """The values in the plane of one period's wave, with a slider over steps, for vectors in a dict by step.
+    """The values in the plane of one ``period``'s wave, with a slider over steps.
 
-    A value is placed by a fit that did not see it, so noise stays a cloud. Its colour is its true phase.
+    ``rows`` holds the vectors by step, as from :func:`numlib.tracking.rows_by_step`. A value is placed by a fit that
+    did not see it, so noise stays a cloud. Its colour is its true phase.
     """
     frames = _frames(rows)
     figure = themed(x="cos", y="sin", height=520, showlegend=False)

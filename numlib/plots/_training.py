@@ -11,7 +11,10 @@ _TITLES = {"accuracy": "accuracy (%)", "r2": "R² (%)"}
 
 
 def training_curves(histories: Mapping[str, pd.DataFrame]) -> go.Figure:
-    """Validation accuracy, or a regression's R², during training, for the ``history`` of classifiers by name."""
+    """Validation accuracy, or a regression's R², during training.
+
+    ``histories`` holds, by name, the ``history`` of networks from :func:`numlib.aoe.train`.
+    """
     measure = "r2" if any("validation_r2" in each for each in histories.values()) else "accuracy"
     figure = themed(x="training step", y=f"validation {_TITLES[measure]}", height=340)
     for name, history in histories.items():
@@ -23,7 +26,10 @@ def training_curves(histories: Mapping[str, pd.DataFrame]) -> go.Figure:
 def method_scores(
     table: pd.DataFrame, rows: str = "task", series: str = "method", pages: str | None = None
 ) -> go.Figure:
-    """Scores with their intervals, from :func:`numlib.aoe.over_seeds`. A slider moves through any ``pages``."""
+    """The scores in a ``table`` from :func:`numlib.aoe.over_seeds`, as dots with their intervals.
+
+    The column ``rows`` gives the lines and ``series`` the colours. A slider moves through any column ``pages``.
+    """
     height = 120 + table[rows].nunique() * (16 + 11 * table[series].nunique()) + 100 * (pages is not None)
     measure = "r2" if "r2" in table else "accuracy"
     figure = themed(x=f"test {_TITLES[measure]}", height=height)

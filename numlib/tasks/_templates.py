@@ -65,6 +65,8 @@ def arithmetic_prompts(
         table has a column ``expected``, answers are scored against that.
     template
         A prompt with the fields ``{a}`` and ``{b}``; by default the task's first in :data:`TEMPLATES`.
+    chat
+        Whether the prompt goes through the model's chat template.
     """
     get_task(task)
     template = check_template(TEMPLATES[task][0] if template is None else template)

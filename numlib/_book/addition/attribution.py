@@ -19,7 +19,7 @@ def attribute_heads(model: LanguageModel, task: str, pairs: Any, template: str |
 def attribute_tokens(
     model: LanguageModel, task: str, pair: tuple[int, int], template: str | None = None, *, steps: int = 256
 ) -> Attribution:
-    """:func:`numlib.analysis.attribute_tokens` for one pair.
+    """:func:`numlib.analysis.attribute_tokens` for one pair, in so many ``steps``.
 
     ``task`` and ``template`` are as for :func:`numlib.tasks.evaluate`.
     """

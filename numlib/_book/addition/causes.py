@@ -113,7 +113,7 @@ def patch_operand(
     Two stand-ins are fits, made without the operands in use. The helix is a line with periods 2, 5, 10 and 100, and
     the spectral fit is a line with the strongest ``frequencies``. Each has a rival: the donor's true state, cut down
     to as many principal components as the fit has terms. The control is a spectral fit to shuffled values.
-    An operand of several tokens is patched at each.
+    An operand of several tokens is patched at each. ``template`` is as for :func:`numlib.tasks.evaluate`.
 
     Returns
     -------
@@ -137,9 +137,7 @@ def steer_operand(
 ) -> pd.DataFrame:
     """Add to the first operand's state the spectral fit of another value, less that of its own.
 
-    The control is a step as long in a random direction. The result is as for :func:`patch_operand`.
-
-    Its arguments are those of that function too.
+    The control is a step as long in a random direction. The arguments and result are as for :func:`patch_operand`.
     """
     return _on_operand(model, layers, n, template, frequencies, seed, steer=True)
 

@@ -32,6 +32,8 @@ def _standardised(x: np.ndarray, train: np.ndarray) -> np.ndarray:
 def transfer_between_layers(states: SumStates, *, seed: int = 0) -> pd.DataFrame:
     """Fit the probe for b at its own token in one layer, and test it on held-out values in every layer.
 
+    ``states`` are from :func:`sum_states`.
+
     Returns
     -------
     pandas.DataFrame
@@ -58,6 +60,8 @@ def transfer_between_layers(states: SumStates, *, seed: int = 0) -> pd.DataFrame
 
 def transfer_to_sentences(states: SumStates, *, seed: int = 0) -> pd.DataFrame:
     """Read held-out values from ordinary sentences, each value in two of eight.
+
+    ``states`` are from :func:`sum_states`.
 
     Returns
     -------

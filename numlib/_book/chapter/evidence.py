@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 def stored_for(
     name: str, model: "LanguageModel | NumberEmbeddings", size: str = "quick", template: str | None = None
 ) -> pd.DataFrame | None:
-    """The book's stored table for this very model and revision, or None if it has to be measured.
+    """The book's stored table of that ``name`` for this very ``model`` and revision, or None if it has to be measured.
 
-    At full size, with a template of the user's own, or under an edit or a hook, it has to be. A sweep may have done
-    that before it started the chapter; then this is the sweep's table.
+    At full ``size``, with a ``template`` of the user's own, or under an edit or a hook, it has to be. A sweep may have
+    done that before it started the chapter; then this is the sweep's table.
     """
     if (ready := given(name)) is not None:
         return ready
@@ -49,19 +49,20 @@ def _own_networks(study: str, tables: tuple[str, ...], size: str, device: str, s
 
 
 def aoe_results(size: str = "quick", device: str = "auto", seed: int = 0) -> dict[str, pd.DataFrame]:
-    """The tables of ``numlib measure aoe`` by name: the stored ones, or at full size measured afresh."""
+    """The tables of ``numlib measure aoe`` by name: the stored ones, or if ``size`` is "full", measured afresh."""
     return _own_networks("aoe", ("waves", "search", "benchmark", "ablations", "unseen"), size, device, seed)
 
 
 def corpora_results(size: str = "quick", device: str = "auto", seed: int = 0) -> dict[str, pd.DataFrame]:
-    """The tables of ``numlib measure corpora`` by name: the stored ones, or at full size measured afresh."""
+    """The tables of ``numlib measure corpora`` by name: the stored ones, or if ``size`` is "full", measured afresh."""
     return _own_networks("corpora", ("texts", "codes"), size, device, seed)
 
 
 def decimal_results(model: "LanguageModel", size: str = "quick", seed: int = 0) -> dict[str, pd.DataFrame]:
-    """The tables of ``numlib measure decimals`` by name: the stored ones if they are this model's, else measured now.
+    """The tables of ``numlib measure decimals`` by name, for a ``model`` from ``load_model``.
 
-    A model without the fault has only ``"wordings"``.
+    They are the stored ones if those are this model's and ``size`` is "quick", and else measured now. A model without
+    the fault has only ``"wordings"``.
     """
     from numlib._book.studies import decimals
 
@@ -79,7 +80,7 @@ def stored_reports() -> list[dict[str, Any]]:
 
 
 def origin(table: pd.DataFrame) -> str:
-    """Markdown that says where a table comes from, such as "a stored run of `model` in bfloat16"."""
+    """Markdown that says where a ``table`` comes from, such as "a stored run of `model` in bfloat16"."""
     run = "a stored run" if "study" in table.attrs else "this run"
     model, dtype = table.attrs.get("model"), table.attrs.get("dtype")
     return run + f" of {literal(model)}" * (model is not None) + f" in {dtype}" * (dtype is not None)

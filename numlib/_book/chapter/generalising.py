@@ -34,7 +34,7 @@ def held_out_tests(
     *,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Cross-validate some probes on each named table, with more and more held out together.
+    """Cross-validate some ``probes`` on each of ``tables``, both by name, with more and more held out together.
 
     The ``tests`` are random values, runs of 50, a hundred, two hundreds (neighbours), a last digit, and two last digits
     (five apart). One is passed over if the values do not fall into four such groups.
@@ -55,9 +55,10 @@ def held_out_tests(
 
 
 def beside_rivals(numbers: NumberEmbeddings, rivals: Mapping[str, NumberEmbeddings], *, seed: int = 0) -> pd.DataFrame:
-    """:func:`held_out_tests` on a ``"model"``'s numbers, on its :func:`load_rivals`, and on the numbers ``"shuffled"``.
+    """The table of :func:`held_out_tests` for ``numbers`` and their ``rivals``, which are from :func:`load_rivals`.
 
-    Tables that hold nothing, as shuffled and untrained embeddings do, get only the two easiest tests.
+    The numbers are called ``"model"`` there, and are also tested ``"shuffled"``. Tables that hold nothing, as shuffled
+    and untrained embeddings do, get only the two easiest tests.
     """
     tables = {"model": numbers, **rivals, "shuffled": numbers.shuffled(seed)}
     empty = {"shuffled"} | ({"untrained"} if numbers.layer is None else set())

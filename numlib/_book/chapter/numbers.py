@@ -12,7 +12,8 @@ from numlib.embeddings import Checkpoint, NumberEmbeddings, load_tokenizer, numb
 def load_numbers(model: str, revision: str | None = None, prefix: str = "") -> NumberEmbeddings:
     """A model's number embeddings; or, if its tokenizer splits numbers, a layer's states, which the page then says.
 
-    States are computed with the ``device`` and ``dtype`` that :func:`begin` was given.
+    ``model``, ``revision`` and ``prefix`` are as for :func:`numlib.load_embeddings`. States are computed with the
+    ``device`` and ``dtype`` that :func:`begin` was given.
     """
     numbers = numbers_of(model, revision, prefix, **{name: IN_FORCE.get(name, "auto") for name in ("device", "dtype")})
     whole = len(numbers)
@@ -25,7 +26,7 @@ def load_numbers(model: str, revision: str | None = None, prefix: str = "") -> N
 
 
 def load_rivals(numbers: NumberEmbeddings) -> dict[str, NumberEmbeddings]:
-    """Controls for the chapter's :func:`load_numbers`: a random ``"digit lookup"``, and the model ``"untrained"``.
+    """Controls for ``numbers`` from :func:`load_numbers`, by name: a random ``"digit lookup"``, and ``"untrained"``.
 
     The second is left out for a file of vectors, and with a warning if the network cannot be built here.
     """

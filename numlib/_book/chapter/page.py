@@ -23,14 +23,14 @@ def literal(text: Any) -> str:
 
 
 def say(*sentences: str) -> None:
-    """Show Markdown that states a result."""
+    """Show ``sentences`` of Markdown that state a result, as one paragraph."""
     from IPython.display import Markdown, display
 
     display(Markdown(" ".join(filter(None, sentences))))
 
 
 def skip_rest(reason: str) -> None:
-    """Say why the rest of a chapter cannot apply to this model, and run none of it until ``begin`` is called again."""
+    """Show the ``reason`` why the rest of a chapter cannot apply, and run none of it until ``begin`` is called."""
     _skip("rest", f"**The rest of this chapter is skipped.** {reason}", "begin(")
 
 
@@ -71,7 +71,7 @@ def _skip(kind: str, text: str, *until: str) -> bool:
 
 
 def show(table: pd.DataFrame, formats: Mapping[str, str] | None = None) -> None:
-    """Show a table without its index.
+    """Show a ``table`` without its index.
 
     ``formats`` gives format specs by column, such as ``{"accuracy": ".1%"}``; other reals get three digits.
     Columns ``low`` and ``high`` become one interval, in the format of the column before them.

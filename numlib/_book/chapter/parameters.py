@@ -73,7 +73,7 @@ def assignments(source: str) -> dict[str, ast.expr]:
 
 
 def begin(**parameters: Any) -> None:
-    """Start a chapter: refuse a parameter of the wrong type, or one that papermill was given by a wrong name.
+    """Start a chapter: refuse any of its ``parameters`` that has the wrong type, or came by a wrong name.
 
     From here on, numlib's warnings are printed as part of the page, each once.
     """

@@ -24,7 +24,7 @@ COLUMNS = {name: _NUMBERS.get(name, "string") for name in (*_WHAT, *SETTINGS, "o
 def record(
     measure: str, table: pd.DataFrame | Mapping[str, Any], value: str, *by: str, source: pd.DataFrame | None = None
 ) -> None:
-    """Put a chapter's result in the ``results.parquet`` of ``numlib run`` or ``numlib sweep``. It shows nothing.
+    """Put a ``table`` in the ``results.parquet`` of a run or a sweep, under the name ``measure``. It shows nothing.
 
     ``value`` names the table's column to keep, and ``by`` those that tell its rows apart. An interval ``low``,
     ``high`` and a sample size (``n``, ``pairs`` or ``test_rows``) go along. A mapping or a series is one row.
@@ -65,9 +65,10 @@ def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 
 def atlas_results(results: str | os.PathLike[str] | None = None) -> pd.DataFrame:
-    """The book's sweep of five models, with those of the run in progress and of another sweep's folder or table.
+    """The table of the book's sweep of five models, with the rows of the run in progress and of any ``results``.
 
-    Where two hold the same measure of a model, the reader's own replaces the book's.
+    That is another sweep's folder or table. Where two hold the same measure of a model, the reader's own replaces the
+    book's.
     """
     tables = [stored("results", "atlas"), given("results")]
     if results is not None:
@@ -82,7 +83,7 @@ def atlas_results(results: str | os.PathLike[str] | None = None) -> pd.DataFrame
 
 
 def run_labels(table: pd.DataFrame) -> pd.Series:
-    """A short name for each row's run: its model, and the settings in which runs of one model differ."""
+    """A short name for the run of each row of a sweep's ``table``: its model, and the settings that tell it apart."""
     models = table.model.fillna("no model")
     short = models.str.replace("\\", "/").str.rstrip("/").str.split("/").str[-1]
     label = short.where(models.groupby(short).transform("nunique") == 1, models)

@@ -11,8 +11,9 @@ SEEDS, LEARNED = 3, 0.9
 def code_verdicts(runs: pd.DataFrame, by: Sequence[str], code: str = "AOE", rival: str = "learned") -> pd.Series:
     """For each value of the columns ``by``, whether a ``code`` is "ahead" of its ``rival``, "behind" it or "level".
 
-    Ahead means that their intervals do not meet. It is "undecided" unless both have three seeds, and both are right
-    on 90% of their training rows or of the test rows: a network that has not learned says nothing about its code.
+    ``runs`` has a row for each seed, as from :func:`numlib.aoe.compare_encoders`. Ahead means that their intervals do
+    not meet. It is "undecided" unless both have three seeds, and both are right on 90% of their training rows or of the
+    test rows: a network that has not learned says nothing about its code.
     """
     from numlib.aoe import over_seeds
 

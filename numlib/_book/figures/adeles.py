@@ -10,7 +10,10 @@ from numlib.plots import BLUE, DOTS, GREY, SEQUENTIAL, add_slider, colourbar, co
 
 
 def padic_clusters(primes: Sequence[int] = (2, 3, 5, 7), most: int = 400) -> go.Figure:
-    """The integers from 0 up, placed so that those that share their last digits in base p lie together."""
+    """The integers from 0 up, placed so that those that share their last digits in base p lie together.
+
+    A slider moves through the ``primes``. Each shows as many integers as its largest power up to ``most``.
+    """
     figure = themed(height=560, showlegend=False, margin_l=10)
     for prime in primes:
         depth = max(1, int(np.log(most) / np.log(prime)))
@@ -32,7 +35,10 @@ def padic_clusters(primes: Sequence[int] = (2, 3, 5, 7), most: int = 400) -> go.
 
 
 def adelic_rows(vectors: np.ndarray, labels: Sequence[object], primes: Sequence[int]) -> go.Figure:
-    """The digits in vectors from :class:`numlib.aoe.AdelicEncoder`, a column for each number."""
+    """The digits in ``vectors`` from :class:`numlib.aoe.AdelicEncoder`, as a heatmap with a column for each number.
+
+    ``labels`` name the numbers, and ``primes`` are the encoder's.
+    """
     digits = vectors.reshape(len(vectors), len(primes) + 1, -1)[:, 1:]
     places = digits.shape[2]
     heatmap = go.Heatmap(
@@ -51,7 +57,7 @@ def adelic_rows(vectors: np.ndarray, labels: Sequence[object], primes: Sequence[
 
 
 def explained(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.aoe.explain_embeddings`."""
+    """The variance that each code predicts, as bars, for a ``table`` from :func:`numlib.aoe.explain_embeddings`."""
     figure = themed(x="code", y="held-out variance predicted (%)", height=320)
     return figure.add_bar(
         x=table.code,

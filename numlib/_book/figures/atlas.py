@@ -9,7 +9,10 @@ from numlib.plots import SEQUENTIAL, add_dots, colourbar, compact, text, themed
 def comparison(
     results: pd.DataFrame, title: str, rows: str = "case", series: str = "run", scale: float = 1
 ) -> go.Figure:
-    """Rows of a sweep's results as dots with their intervals. ``title`` is for the axis, of the values × ``scale``."""
+    """The ``value`` of some of a sweep's ``results``, times ``scale``, as dots with their intervals.
+
+    The column ``rows`` gives the lines, and ``series`` the colours. ``title`` is for the axis.
+    """
     swap = results[rows].nunique() == 1 and results[series].nunique() > 1  # then the axis names each, not a legend
     if swap:
         rows, series = series, rows
@@ -19,7 +22,10 @@ def comparison(
 
 
 def share_map(grid: pd.DataFrame, title: str, x: str = "", y: str = "") -> go.Figure:
-    """A table of shares, as colours. A missing one is left blank. ``x`` and ``y`` title the axes."""
+    """A ``grid`` of shares from 0 to 1, as colours. A missing one is left blank.
+
+    ``title`` is for the colour bar, and ``x`` and ``y`` for the axes.
+    """
     figure = themed(x=text(x), y=text(y), height=170 + 24 * len(grid), yaxis_autorange="reversed")
     figure.add_heatmap(
         x=grid.columns.map(text),
@@ -39,7 +45,10 @@ def share_map(grid: pd.DataFrame, title: str, x: str = "", y: str = "") -> go.Fi
 
 
 def space_map(table: pd.DataFrame, column: str, title: str) -> go.Figure:
-    """A column of :func:`numlib.geometry.compare_spaces`, from 0 to 1. The last row is each model's best control."""
+    """One ``column`` of a ``table`` from :func:`numlib.geometry.compare_spaces`, as a heatmap from 0 to 1.
+
+    ``title`` is for the colour bar. The last row is each model's best control.
+    """
     both = pd.concat([table, table.rename(columns={"first": "second", "second": "first"})])
     names = list(dict.fromkeys([*table["first"], *table["second"]]))
     grid = both.pivot(index="first", columns="second", values=column).loc[names, names]

@@ -8,7 +8,7 @@ from numlib.plots import GREY, PALETTE, compact, text, themed, whiskers
 
 
 def edit_effects(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.arithmetic.compare_edits`, as errors after ÷ before. Random edits are grey."""
+    """Errors after ÷ before, for a ``table`` from :func:`numlib.arithmetic.compare_edits`. Random edits are grey."""
     tasks = "<br>" + table.task if "task" in table else ""
     ratios = {"ratio": 1 - table.removed, "low": 1 - table.high, "high": 1 - table.low}
     table = table.assign(label=table.edit.str.split(",").str[0].map(text) + tasks, **ratios).dropna(subset="ratio")
@@ -36,7 +36,10 @@ def edit_effects(table: pd.DataFrame) -> go.Figure:
 
 
 def ablation(table: pd.DataFrame, x: str) -> go.Figure:
-    """Rows of one kind from :func:`numlib.arithmetic.ablate_frequencies`; ``x`` titles the axis."""
+    """Accuracy as bars, for the rows of one kind in a ``table`` from :func:`numlib.arithmetic.ablate_frequencies`.
+
+    ``x`` titles the axis.
+    """
     figure = themed(x=x, y="right answers (%)", xaxis_type="category", yaxis_range=[0, 104])
     for index, (edit, rows) in enumerate(table.groupby("edit", sort=False)):
         figure.add_bar(

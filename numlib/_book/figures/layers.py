@@ -21,7 +21,10 @@ def _heatmap(figure: go.Figure, grid: pd.DataFrame, hover: str) -> go.Figure:
 
 
 def layer_map(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.layers.probe_layers`. The last row is the best control of each layer."""
+    """What each layer holds, as a heatmap, for a ``table`` from :func:`numlib.layers.probe_layers`.
+
+    The last row is the best control of each layer.
+    """
     grid = table.assign(row=table.target + " at " + table.position).pivot_table("accuracy", "row", "layer", sort=False)
     grid.loc["control"] = table.groupby("layer").control.max()
     figure = themed(x="layer", height=150 + 34 * len(grid), yaxis_autorange="reversed")
@@ -29,7 +32,10 @@ def layer_map(table: pd.DataFrame) -> go.Figure:
 
 
 def transfer_map(table: pd.DataFrame) -> go.Figure:
-    """A table from :func:`numlib.layers.transfer_between_layers`."""
+    """How well each layer's probe reads the others, as a heatmap.
+
+    ``table`` is from :func:`numlib.layers.transfer_between_layers`.
+    """
     figure = themed(x="tested on layer", y="fitted on layer", height=460)
     grid = table.pivot(index="fitted", columns="tested", values="accuracy")
     return _heatmap(figure, grid, "fitted on %{y}, tested on %{x}")

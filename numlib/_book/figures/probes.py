@@ -30,7 +30,11 @@ _MARKS = {
 
 
 def figure_one(measured: Mapping[str, pd.DataFrame], published: pd.DataFrame) -> go.Figure:
-    """The paper's Figure 1: measured tables by their label, filled, above the published models, hollow."""
+    """The paper's Figure 1: the ``measured`` models, filled, above the ``published`` ones, hollow.
+
+    ``measured`` holds tables from :func:`numlib.probes.compare_probes` by label, and ``published`` is
+    ``numlib.storage.published("figure1")``.
+    """
     ours = pd.concat(
         [table[table.data == "real"].assign(model=text(name).replace(", ", "<br>")) for name, table in measured.items()]
     )
