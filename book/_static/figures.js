@@ -1,4 +1,8 @@
 // Draws the figures that numlib embeds in a page, in the page's text colour, for a mouse, a finger or a keyboard.
+
+// The theme's icons are all there from the start. Their script would else search every new mark of a figure for more.
+window.FontAwesomeConfig = { observeMutations: false };
+
 document.addEventListener("DOMContentLoaded", async () => {
   const figures = [...document.querySelectorAll(".numlib-figure")];
   const touch = matchMedia("(pointer: coarse)").matches;

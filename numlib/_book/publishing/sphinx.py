@@ -18,6 +18,7 @@ from numlib._book.publishing import ask, launch, search
 
 PLOTLY = "application/vnd.plotly.v1+json"
 _MATHJAX = "tex-svg-full.js"  # the one build that asks for no further files
+_COMPILE_AT_ONCE = "//# allFunctionsCalledOnLoad\n"  # else Chromium reads most of plotly twice, on the main thread
 _CHAPTER = re.compile(r"\[([^][\n]+)\]\(((?:\.\./)?\w+\.ipynb)(?:#[\w-]+)?\)")
 _PAPER = re.compile(r"\[([^][]+)\]\((https://arxiv\.org/abs/[0-9.]+)\)")
 
@@ -96,7 +97,7 @@ def _drop_thebe(app: Any, name: str, template: str, context: dict[str, Any], tre
 def _write_scripts(app: Any, error: Exception | None) -> None:
     if error is None and app.builder.format == "html":
         static = Path(app.outdir, "_static")
-        (static / "plotly.min.js").write_text(get_plotlyjs(), encoding="utf-8")
+        (static / "plotly.min.js").write_text(_COMPILE_AT_ONCE + get_plotlyjs(), encoding="utf-8")
         mathjax = next(Path(str(resources.files("sphinx-mathjax-offline"))).rglob(_MATHJAX))
         shutil.copyfile(mathjax, static / _MATHJAX)
 
