@@ -26,6 +26,8 @@ sphinx:
     bibtex_reference_style: numlib
     myst_heading_anchors: 2
     nb_merge_streams: true
+    nb_code_prompt_show: Show the set-up code
+    nb_code_prompt_hide: Hide the set-up code
     autodoc_typehints: none
     autodoc_member_order: bysource
     napoleon_custom_sections: [[Attributes, params_style]]  # which lets one entry name several

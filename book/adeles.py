@@ -26,7 +26,7 @@ model = "ibm-granite/granite-4.0-350m"  # used in the last section only
 revision = None
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 from fractions import Fraction
 
 import pandas as pd

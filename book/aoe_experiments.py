@@ -31,7 +31,7 @@ dataset = None  # another of the thirteen for the live run, such as "schubert 5"
 table = None  # or a CSV file of your own sequences, with classes or real labels
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 import pandas as pd
 
@@ -231,7 +231,7 @@ say(
 
 # %%
 repeated = scores[scores.dataset.isin(scores.dataset[scores.method == "random"])]
-plots.method_scores(repeated, "dataset")
+plots.method_scores(repeated[repeated.method.isin(aoe.ENCODERS)], "dataset")
 
 # %% tags=["remove-input"]
 by_code = repeated.set_index(["method", "dataset"])
@@ -270,8 +270,8 @@ flat = each.drop(["AOE", "cells", "cells, no 2-D code"])
 worse = (flat.high - each.low["AOE"] < 0).groupby("method", sort=False).any()
 better = (flat.low - each.high["AOE"] > 0).groupby("method", sort=False).any()
 say(
-    f"Of {len(worse)} changes, each over {parts.seeds.max()} seeds, the number that clearly",
-    f"hurt on either dataset is {listed(worse)}, and that clearly help, {listed(better)}.",
+    f"Of {len(worse)} changes, each over {parts.seeds.max()} seeds, {listed(worse)} clearly",
+    f"hurt on either dataset, and {listed(better)} clearly help.",
 )
 for name, cells in each.loc["cells"].iterrows():
     bare = each.loc["cells, no 2-D code", name]
@@ -374,6 +374,8 @@ show(pd.DataFrame(advice, columns=["task", "use", "best"]), {"best": ".0%"})
 #   much a task needs from any code.
 # - A benchmark with a dozen different numbers says little about number codes. Unseen numbers
 #   are the sharper test.
+#
+# [Part IV](atlas.ipynb) returns to language models, and sets several side by side.
 #
 # ## Exercises
 #

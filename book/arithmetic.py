@@ -32,7 +32,7 @@ dtype = "float32"
 template = None  # a prompt for addition, such as "Q: {a} + {b} = "
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 import pandas as pd
 

@@ -32,7 +32,7 @@ device = "auto"  # these two matter only where a model has to be run
 dtype = "auto"
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 import pandas as pd
 
@@ -217,10 +217,11 @@ paired = real.merge(lookup, on=["run", "test"], suffixes=("", "_lookup"))
 for test in hardest[1::2]:
     rows = paired[paired.test == test]
     above = [literal(run) for run in rows.run[rows.low > rows.high_lookup]]
+    some = 0 < len(above) < len(rows)
     say(
         f"With {test} held out, the models reach {spread(rows, '.0%')}. Clearly above a",
         f"lookup of the same values: **{len(above)} of {len(rows)}**"
-        + (f" ({', '.join(above)})." if above else "."),
+        + (f" ({', '.join(above)})." if some else "."),
     )
 
 # %% [markdown]
@@ -397,6 +398,8 @@ say(
 # - Judge a likeness against the notation and size, not only against shuffled values, and
 #   remember which models are relatives.
 # - How well numbers can be read and how well a model calculates are separate questions.
+#
+# The [next page](replication.ipynb) holds all of this against the claims of the two papers.
 #
 # ## Exercises
 #

@@ -29,7 +29,7 @@ device = "auto"
 dtype = "float32"
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import pandas as pd
 
 from numlib import plots
@@ -256,6 +256,9 @@ if without:
 #   the units, but only a real patch on new pairs shows that they matter.
 # - Test a mend on numbers that played no part in finding it, and on what it should leave
 #   alone.
+#
+# This mend needed right answers to search with. The [next chapter](intervention.ipynb)
+# repairs sums without any.
 #
 # ## Exercises
 #

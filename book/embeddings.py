@@ -31,7 +31,7 @@ device = "auto"  # these two matter only where a model has to be run
 dtype = "auto"
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 
 from numlib import NumlibError, plant_digits, plant_embeddings, plots

@@ -29,7 +29,7 @@ device = "auto"
 dtype = "float32"
 template = None  # a prompt for addition, such as "Q: {a} + {b} = "
 
-# %%
+# %% tags=["hide-input"]
 from numlib.arithmetic import evaluate
 from numlib.models import load_model
 from numlib.runs import begin, load_numbers, origin, say, stored_for

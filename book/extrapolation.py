@@ -28,7 +28,7 @@ dtype = "auto"
 size = "quick"  # "full" measures afresh what the book has stored
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 
 from numlib import NumlibError, plant_digits, plots
@@ -142,24 +142,7 @@ with skippable():
 
 # %% tags=["remove-input"]
 record("accuracy by what is held out", table, "accuracy", "data", "held_out", "probe")
-scores = {(row.data, row.held_out, row.probe): row for row in table.itertuples()}
-
-
-def score(*key):
-    row = scores[key]
-    return f"{row.accuracy:.1%} ({row.low:.1%} to {row.high:.1%})"
-
-
-say(
-    f"These are from {origin(table)}, on {len(y)} values, with 95% intervals.",
-    *(
-        f"With {test} held out, the kernel probe reads"
-        f" **{score('model', test, 'kernel')}**, the spectral probe"
-        f" {score('model', test, 'spectral')} and the digit probe"
-        f" {score('model', test, 'digit')}."
-        for test in own.held_out.unique()[:2]
-    ),
-)
+say(f"These are from {origin(table)}, on {len(y)} values, with 95% intervals.")
 
 # %% [markdown]
 # The values that are hidden together succeed or fail together, so each group counts as one
@@ -182,16 +165,26 @@ plots.comparison(dots.query("probe == 'kernel'"), axis, "held_out", "data", 100)
 # To beat that, the vectors must say something about the digits themselves, such as which
 # is larger or which is even.
 
+
 # %% tags=["remove-input"]
+def score(row):
+    return f"{row.accuracy:.1%} ({row.low:.1%} to {row.high:.1%})"
+
+
+beyond, level = [], []
 for test, rows in table.query("probe == 'kernel'").groupby("held_out", sort=False):
-    real, others = rows.iloc[0], rows.iloc[1:]
-    listed = [f"{data}, {score(data, test, 'kernel')}" for data in others.data]
-    say(
-        f"With {test} held out, it reads **{score('model', test, 'kernel')}** of the",
-        f"model's vectors. The controls: {'; '.join(listed)}.",
-        "**That is more than the notation gives.**"
-        * bool(real.low > others.high.max()),
-    )
+    real, best = rows.iloc[0], rows.iloc[1:].nlargest(1, "high").iloc[0]
+    if real.low > best.high:
+        beyond.append(
+            f"With {test} held out, the probe reads **{score(real)}** of the model's"
+            f" vectors, and {score(best)} of the best control's ({best.data})."
+        )
+    else:
+        level.append(test)
+if beyond:
+    say(*beyond, "**That is more than the notation gives.**")
+if level:
+    say(f"The model is not clearly above every control with: {'; '.join(level)}.")
 
 # %% [markdown]
 # ## What the geometry is made of

@@ -28,7 +28,7 @@ dtype = "auto"
 periods = [2, 5, 10, 100]  # of the helix
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 
 from numlib import plant_embeddings, plots

@@ -138,20 +138,22 @@ else:
 # ## Can the exact value be read?
 
 # %% tags=["remove-input"]
-for rows, condition in (
-    (near, "when it has seen their neighbours"),
-    (far, "when whole runs of 50 are hidden"),
-):
-    if len(rows):
-        say(
-            f"This book's kernel probe names **{rows.accuracy['kernel']:.1%}** of {len(emb)}",
-            f"unseen numbers {condition} (95% interval {rows.low['kernel']:.1%} to",
-            f"{rows.high['kernel']:.1%}). The digit probe of earlier work names",
-            f"{rows.accuracy['digit']:.1%}, and one that looks for a straight number line",
-            f"{rows.accuracy['linear']:.1%}.",
-        )
-if kept is not None:
-    say(f"All but the linear probe's figures are from {origin(kept)}.")
+runs = (
+    f"With whole runs of 50 hidden it names **{far.accuracy['kernel']:.1%}**"
+    f" ({far.low['kernel']:.1%} to {far.high['kernel']:.1%}), and those two name"
+    f" {far.accuracy['digit']:.1%} and {far.accuracy['linear']:.1%}."
+    if len(far)
+    else ""
+)
+say(
+    f"This book's kernel probe names **{near.accuracy['kernel']:.1%}** of {len(emb)}",
+    "unseen numbers when it has seen their neighbours (95% interval",
+    f"{near.low['kernel']:.1%} to {near.high['kernel']:.1%}). The digit probe of earlier",
+    f"work names {near.accuracy['digit']:.1%}, and one that looks for a straight number",
+    f"line {near.accuracy['linear']:.1%}.",
+    runs,
+    "" if kept is None else f"All but the linear probe are from {origin(kept)}.",
+)
 dots = table.assign(value=table.accuracy)
 plots.comparison(dots, "read exactly (%)", "probe", "held_out", 100)
 

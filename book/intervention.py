@@ -30,7 +30,7 @@ dtype = "float32"
 template = None  # a prompt for addition, such as "Q: {a} + {b} = "
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import warnings
 
 import numpy as np
@@ -84,7 +84,7 @@ def number_rows():
 with skippable():
     emb = number_rows()
 
-# %%
+# %% tags=["hide-input"]
 kept = stored_for("edits", lm, size, template)
 
 
@@ -340,9 +340,12 @@ def by_test(rows):
     """McNemar's verdict on each row."""
     sign = np.sign(rows.removed).where(rows.p_value < 0.05, 0)
     words = {1: "**helps**", 0: "makes no clear difference", -1: "**does harm**"}
-    for each, word in words.items():
-        if (sign == each).any():
-            say(f"The repair {word} on: {'; '.join(rows.test[sign == each])}.")
+    found = [
+        f"{word} on: {'; '.join(rows.test[sign == each])}."
+        for each, word in words.items()
+        if (sign == each).any()
+    ]
+    say("The repair", " It ".join(found))
 
 
 def removal(row):
@@ -543,6 +546,8 @@ for count in (10, 100):
 #   itself. One that is mostly wrong cannot.
 # - Judge a repair on pairs that did not choose it, by what it breaks as well as what it
 #   fixes, beside the simplest rivals, and on the tasks and text that it should leave alone.
+#
+# So far the waves were simply there. [Part III](training.ipynb) asks where they come from.
 #
 # ## Exercises
 #

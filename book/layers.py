@@ -32,7 +32,7 @@ dtype = "float32"
 template = None  # a prompt for addition, such as "Q: {a} + {b} = "
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 from scipy.stats import binomtest
 
@@ -81,8 +81,8 @@ def report(table, layer, what):
     waves = found.get("spectral fit") or found["steered"]
     control, pca = found["control"], found.get("PCA as large as spectral")
     say(
-        f"In layer {layer}, the answer follows waves alone in **{waves.follows:.0%}** of",
-        f"{waves.n} trials, which is {against(waves, control)} the control"
+        f"With {what} in layer {layer}, the answer follows waves alone in",
+        f"**{waves.follows:.0%}** of {waves.n} trials, which is {against(waves, control)} the control"
         + (f" and {against(waves, pca)} PCA of equal size." if pca else "."),
         f"Asked for the other sum outright, the model is right in {table.attrs['ceiling']:.0%}.",
         "**These fits use the true answer.**" * table.attrs["uses_answer"],

@@ -29,7 +29,7 @@ dtype = "auto"
 size = "quick"  # "full" runs the two slow probes on all 20 folds, not on 2
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import numpy as np
 import pandas as pd
 

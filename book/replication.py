@@ -440,7 +440,7 @@ def report(paper):
         say(
             f'<a id="{anchor}" href="#{anchor}">§</a> **{title}: {outcome}.**',
             f'<a href="{evidence}">The evidence</a>\\\n*Published.* {theirs}\\\n*Ours.* {ours}'
-            + f"\\\n*Test:* {rule}." * bool(rule),
+            + f"\\\n*To pass:* {rule}." * bool(rule),
         )
 
 

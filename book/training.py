@@ -28,7 +28,7 @@ size = "quick"  # "full" repeats the stored runs, with ten seeds
 device = "auto"  # for those runs; the live ones are too small to gain from a GPU
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -324,6 +324,8 @@ record("sums right after a short training", scores, "accuracy", "method")
 #   from which numbers occur together. Neither shows that it can add.
 # - Track several measures, and compare with a run that differs in one thing.
 # - Waves that a model would have to grow can be given to it.
+#
+# The [next chapter](adeles.ipynb) builds a code from number theory instead of from waves.
 #
 # ## Exercises
 #

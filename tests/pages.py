@@ -9,7 +9,7 @@ FIGURES = "document.querySelectorAll('.numlib-figure')"
 DRAWN = (
     "[...document.querySelectorAll('.numlib-figure')].filter(f => f.querySelector('.main-svg') && f._fullData?.length)"
 )
-# Text that leaves its figure, or runs into other text. Slanted labels are compared as the turned boxes that they are.
+# Text that leaves its figure, or runs into other text or a colour bar. Slanted labels are compared as turned boxes.
 BAD_TEXT = """figures => figures.flatMap((figure, index) => {
     const frame = figure.getBoundingClientRect();
     const texts = [...figure.querySelectorAll('.main-svg text')].filter(text => text.textContent.trim()
@@ -23,6 +23,11 @@ BAD_TEXT = """figures => figures.flatMap((figure, index) => {
             ([dx, dy]) => new DOMPoint(x + dx, y + dy).matrixTransform(text.getScreenCTM()));
         return {words: text.textContent, corners};
     });
+    const bars = [...figure.querySelectorAll('.cbfills')].map(bar => {
+        const {left, right, top, bottom} = bar.getBoundingClientRect();
+        const corners = [[left, top], [right, top], [right, bottom], [left, bottom]].map(([x, y]) => ({x, y}));
+        return {words: 'its colour bar', corners};
+    });
     const apart = (one, other) => [0, 1].some(i => {
         const [p, q] = one.corners.slice(i), along = box => box.corners.map(c => c.x * (q.x - p.x) + c.y * (q.y - p.y));
         return Math.max(...along(one)) <= Math.min(...along(other))
@@ -31,7 +36,7 @@ BAD_TEXT = """figures => figures.flatMap((figure, index) => {
     const outside = ({x, y}) => x < frame.left || x > frame.right || y < frame.top || y > frame.bottom;
     return texts.flatMap((text, i) => [
         ...(text.corners.some(outside) ? [`figure ${index} clips ${text.words}`] : []),
-        ...texts.slice(i + 1).filter(other => !apart(text, other) && !apart(other, text)).map(
+        ...[...texts.slice(i + 1), ...bars].filter(other => !apart(text, other) && !apart(other, text)).map(
             other => `figure ${index} has ${text.words} over ${other.words}`),
     ]);
 })"""

@@ -67,7 +67,7 @@ const Ask = (() => {
   };
 
   function errorMap(grid, sign, a, b) {
-    const [size, edge, top] = [1000, 110, Math.max(...Object.keys(grid.runs)) + 1], unit = (size - edge - 30) / top;
+    const [size, edge, top] = [1000, 125, Math.max(...Object.keys(grid.runs)) + 1], unit = (size - edge - 30) / top;
     const canvas = make("canvas", { width: size, height: size, role: "img", "aria-label": "The map of errors" });
     const pen = canvas.getContext("2d"), x = (n) => edge + n * unit, y = (n) => size - edge - n * unit;
     pen.fillStyle = "rgba(128, 128, 128, 0.16)";

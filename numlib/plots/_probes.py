@@ -108,7 +108,7 @@ def kappa(table: pd.DataFrame) -> go.Figure:
 
 def mix_shares(mixes: Mapping[str, pd.DataFrame]) -> go.Figure:
     """A stacked bar for each of ``mixes``, which holds tables from :func:`numlib.probes.kernel_mix` by label."""
-    table = pd.concat([mix.assign(label=text(name)) for name, mix in mixes.items()])
+    table = pd.concat([mix.assign(label=text(name).replace(", ", ",<br>")) for name, mix in mixes.items()])
     figure = themed(x="variance (%)", height=150 + 44 * len(mixes), barmode="stack", xaxis_range=[0, 100])
     for index, (kind, rows) in enumerate(table.groupby("kind", sort=False)):
         figure.add_bar(
@@ -125,5 +125,5 @@ def mix_shares(mixes: Mapping[str, pd.DataFrame]) -> go.Figure:
             hovertemplate="%{x:.1f}% (%{customdata[0]:.1f} to %{customdata[1]:.1f})",
         )
     return figure.update_layout(legend_traceorder="normal", margin_t=70).update_yaxes(
-        autorange="reversed", type="category"
+        autorange="reversed", type="category", ticklabelstandoff=6
     )

@@ -90,7 +90,7 @@ def add_dots(
             error_x=whiskers(part, column, scale) | {"color": colour, "width": 0},
             hovertemplate="%{y}: %{x:.4~g}",
         )
-    figure.update_yaxes(autorange="reversed", showgrid=True, tickson="boundaries", type="category")
+    figure.update_yaxes(autorange="reversed", showgrid=True, tickson="boundaries", type="category", ticklabelstandoff=6)
     return figure.update_layout(scattermode="group", scattergap=0.3)
 
 
@@ -98,9 +98,10 @@ def colourbar(title: str, **options: Any) -> dict[str, Any]:
     """A slim bar above the plot, where it costs no width on a phone.
 
     It hangs from the top of the figure. Were it to stand on the plot, plotly would lift the x axis's title with it.
+    An unseen border makes room for its labels, since padding would push its title down onto the bar.
     """
-    placed = {"orientation": "h", "yref": "container", "y": 1, "yanchor": "top", "thickness": 10, "outlinewidth": 0}
-    placed["ypad"] = 14
+    placed = {"orientation": "h", "yref": "container", "y": 0.985, "yanchor": "top", "thickness": 8, "outlinewidth": 0}
+    placed |= {"ypad": 0, "borderwidth": 16, "bordercolor": CLEAR}
     return placed | {"title": {"text": title, "side": "top"}} | options
 
 

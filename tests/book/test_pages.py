@@ -33,6 +33,7 @@ def test_figures_and_maths_are_drawn_and_legible_on_a_phone_and_a_desktop(browse
         assert page.locator("[data-mml-node=merror], .no-webgl").count() == 0
         assert "$" not in "".join(page.locator(".numlib-figure text").all_text_contents())
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.locator("article div.math").evaluate_all("all => all.every(m => m.scrollWidth <= m.clientWidth)")
         narrow = page.locator(".numlib-figure").evaluate_all(BAD_TEXT)
         page.set_viewport_size({"width": 1280, "height": 800})
         page.wait_for_function(f"{DRAWN}.every(figure => Math.abs(figure._fullLayout.width - figure.clientWidth) < 2)")
@@ -46,6 +47,22 @@ def test_the_check_of_text_can_fail(browser, tmp_path):
     with opened(browser, plots.save(figure, tmp_path / "bad.html")) as page:
         found = page.locator(".plotly-graph-div").evaluate_all(BAD_TEXT)
     assert found == ["figure 0 has one over other", "figure 0 clips edge"]
+
+
+def test_a_title_on_its_colour_bar_is_caught(browser, tmp_path):
+    bar = {"orientation": "h", "yref": "container", "y": 1, "yanchor": "top", "ypad": 24, "thickness": 20}
+    figure = go.Figure(go.Heatmap(z=[[0, 1]], colorbar=bar | {"title": {"text": "low", "side": "top"}}))
+    with opened(browser, plots.save(figure, tmp_path / "bad.html")) as page:
+        assert "figure 0 has low over its colour bar" in page.locator(".plotly-graph-div").evaluate_all(BAD_TEXT)
+
+
+def test_a_phone_shows_the_figures_of_a_wide_table_and_keeps_names_whole(browser, site):
+    with opened(browser, site / "book" / "decimals.html", **PHONE) as page:
+        accuracy = page.locator("table.dataframe th", has_text="accuracy").bounding_box()
+        assert accuracy["x"] + accuracy["width"] <= 390
+    with opened(browser, site / "book" / "reference" / "engine.html", **PHONE) as page:
+        heights = page.locator("td span.pre").evaluate_all("all => all.map(name => name.offsetHeight)")
+        assert len(heights) > 20 and max(heights) < 1.5 * min(heights)
 
 
 def test_the_helix_slider_changes_the_data(browser, site):
