@@ -287,8 +287,8 @@ if unable := sums[sums.model.isin(readable) & (sums.low > 0.5)].model.nunique():
 #
 # [`numlib report`](reference/report.md) asks every model the same problems, in three
 # wordings and at growing lengths. A cell is the share that is right over all of those, so it
-# ranks the models, and is no measure of how hard a skill is. The book has no report on SmolLM3.
-# A sweep with `report: true` adds its models.
+# ranks the models, and is no measure of how hard a skill is. A sweep with `report: true` adds
+# its models.
 
 # %% tags=["remove-input"]
 reports = {each["model"].split("/")[-1]: each["skills"] for each in stored_reports()}

@@ -34,9 +34,10 @@ BAD_TEXT = """figures => figures.flatMap((figure, index) => {
             || Math.max(...along(other)) <= Math.min(...along(one));
     });
     const outside = ({x, y}) => x < frame.left || x > frame.right || y < frame.top || y > frame.bottom;
-    return texts.flatMap((text, i) => [
+    const dropped = [...figure.querySelectorAll('.cbaxis text[visibility=hidden]')];
+    return dropped.map(text => `figure ${index} drops ${text.textContent}`).concat(texts.flatMap((text, i) => [
         ...(text.corners.some(outside) ? [`figure ${index} clips ${text.words}`] : []),
         ...[...texts.slice(i + 1), ...bars].filter(other => !apart(text, other) && !apart(other, text)).map(
             other => `figure ${index} has ${text.words} over ${other.words}`),
-    ]);
+    ]));
 })"""

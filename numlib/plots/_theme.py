@@ -101,7 +101,7 @@ def colourbar(title: str, **options: Any) -> dict[str, Any]:
     An unseen border makes room for its labels, since padding would push its title down onto the bar.
     """
     placed = {"orientation": "h", "yref": "container", "y": 0.985, "yanchor": "top", "thickness": 8, "outlinewidth": 0}
-    placed |= {"ypad": 0, "borderwidth": 16, "bordercolor": CLEAR}
+    placed |= {"ypad": 0, "borderwidth": 16, "bordercolor": CLEAR, "xpad": 28}  # a label on the border is dropped
     return placed | {"title": {"text": title, "side": "top"}} | options
 
 
