@@ -167,8 +167,8 @@ plots.comparison(dots.query("probe == 'kernel'"), axis, "held_out", "data", 100)
 
 
 # %% tags=["remove-input"]
-def score(row):
-    return f"{row.accuracy:.1%} ({row.low:.1%} to {row.high:.1%})"
+def score(one):
+    return f"{one.accuracy:.1%} ({one.low:.1%} to {one.high:.1%})"
 
 
 beyond, level = [], []
