@@ -23,6 +23,7 @@ sphinx:
       use_download_button: true
       search_as_you_type: false
     mathjax_path: tex-svg-full.js
+    mathjax_options: {async: async}
     bibtex_reference_style: numlib
     myst_heading_anchors: 2
     nb_merge_streams: true

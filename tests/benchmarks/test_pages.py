@@ -1,5 +1,7 @@
 """What each page costs the browser's main thread until all its figures are drawn, beside 10,000 plain SVG marks."""
 
+from statistics import median
+
 from support import opened
 
 from numlib._book.publishing.chapters import chapters
@@ -24,7 +26,10 @@ def seconds(browser, path, script=None):
 def test_every_chapter(browser, site):
     marks = """() => Plotly.addTraces(document.querySelector('.numlib-figure'), [{mode: 'markers', marker: {size: 4},
         x: Array.from({length: 10000}, Math.random), y: Array.from({length: 10000}, Math.random)}])"""
-    found = {name: seconds(browser, site / "book" / f"{name}.html") for name in chapters()}
-    baseline = seconds(browser, site / "book" / "replication.html", marks)
+    pages = {name: (site / "book" / f"{name}.html", None) for name in chapters()}
+    pages["marks"] = (site / "book" / "replication.html", marks)
+    rounds = [{name: seconds(browser, *page) for name, page in pages.items()} for _ in range(3)]
+    found = {name: median(each[name] for each in rounds) for name in pages}
+    baseline = found.pop("marks")
     print(f"\none figure with 10,000 marks: {baseline:.1f} s;", ", ".join(f"{n} {s:.1f}" for n, s in found.items()))
     assert max(found.values()) < baseline

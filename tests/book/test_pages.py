@@ -27,6 +27,8 @@ def test_figures_and_maths_are_drawn_and_legible_on_a_phone_and_a_desktop(browse
     assert figures or not cells
     with opened(browser, site / f"{name}.html", viewport={"width": 390, "height": 844}) as page:
         page.wait_for_function(f"{DRAWN}.length === {figures}")
+        # Plotly draws a kind of trace that it does not know as a scatter plot, without a word.
+        assert page.evaluate(f"{DRAWN}.every(f => f._fullData.every(each => each.type === f.data[each.index].type))")
         formulas = page.locator("article .math").count()
         assert formulas or not any("$" in "".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
         page.wait_for_function(f"document.querySelectorAll('.math mjx-container > svg').length === {formulas}")
@@ -63,6 +65,12 @@ def test_a_phone_shows_the_figures_of_a_wide_table_and_keeps_names_whole(browser
     with opened(browser, site / "book" / "reference" / "engine.html", **PHONE) as page:
         heights = page.locator("td span.pre").evaluate_all("all => all.map(name => name.offsetHeight)")
         assert len(heights) > 20 and max(heights) < 1.5 * min(heights)
+
+
+def test_a_page_starts_only_the_kinds_of_trace_that_it_draws(browser, site):
+    with opened(browser, site / "book" / "replication.html") as page:
+        page.wait_for_function(f"{DRAWN}.length === {FIGURES}.length")
+        assert page.evaluate("Object.keys(Plotly.PlotSchema.get().traces)") == ["scatter"]
 
 
 def test_the_helix_slider_changes_the_data(browser, site):
@@ -132,17 +140,38 @@ def search_and_follow(page):
     return page.url
 
 
-def test_search_works_under_a_sub_path(browser, site):
+@pytest.fixture
+def root(site):
+    """The book's address on a server that has it under a sub-path."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site.parent)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        root, answers = f"http://127.0.0.1:{server.server_port}/html/", []
-        with browser.new_page() as page:
-            page.set_default_timeout(120_000)
-            page.on("response", lambda answer: answers.append((answer.url.startswith(root), answer.status < 400)))
-            page.goto(root)
-            assert search_and_follow(page).startswith(root + "book/adeles.html")
+        yield f"http://127.0.0.1:{server.server_port}/html/"
         server.shutdown()
+
+
+def test_search_works_under_a_sub_path(browser, root):
+    answers = []
+    with browser.new_page() as page:
+        page.set_default_timeout(120_000)
+        page.on("response", lambda answer: answers.append((answer.url.startswith(root), answer.status < 400)))
+        page.goto(root)
+        page.wait_for_url(root + "book/index.html", wait_until="domcontentloaded")  # the root only points there
+        assert search_and_follow(page).startswith(root + "book/adeles.html")
     assert set(answers) == {(True, True)}
+
+
+def test_on_a_slow_line_the_search_opens_before_figures_and_maths_arrive(browser, root):
+    held = []
+    with browser.new_page() as page:
+        page.set_default_timeout(120_000)
+        page.route(re.compile(r"plotly\.min\.js|tex-svg"), lambda request: held.append(request))
+        page.goto(root + "book/adeles.html", wait_until="domcontentloaded")
+        page.locator(".search-button__button:visible").first.click()
+        page.locator("input[name=q]:visible").fill("adele")
+        assert len(held) == 2 and page.locator(".main-svg, mjx-container").count() == 0
+        for request in held:
+            request.continue_()
+        page.wait_for_function(f"{DRAWN}.length === {FIGURES}.length && document.querySelector('mjx-container > svg')")
 
 
 def test_search_works_from_disk(browser, site):
