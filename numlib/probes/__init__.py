@@ -1,4 +1,7 @@
-"""Probes: scikit-learn estimators that read a number's value from its vector.
+"""Estimators in scikit-learn's manner, which read a number's value from its vector.
+
+Every probe has ``fit(X, y)``, ``predict(X)``, ``score(X, y)``, and ``decision_function(X)``, which gives a score for
+each candidate in ``classes_``.
 
 There is one vector per value, so a probe is always tested on values that it never saw. That is why the
 ``candidates`` are a setting, and are not taken from the training labels. The first four probes are those of

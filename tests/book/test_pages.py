@@ -126,9 +126,10 @@ def test_citations_come_from_the_bibliography(site):
     assert cited == set(re.findall(r"arxiv.org/abs/[\d.]+", (ROOT / "book/reference/references.bib").read_text()))
 
 
-def test_the_api_reference_takes_no_words_for_a_type(site):
+def test_the_api_reference_takes_no_words_for_a_type_and_shows_no_private_field(site):
     page = BeautifulSoup((site / "book" / "reference" / "api.html").read_text(), "html.parser").article
     assert "x_train, x_test" in page.get_text() and "Type:" not in page.get_text()
+    assert not [each.text for each in page.select(".sig-param") if each.text.startswith("_")]
 
 
 def search_and_follow(page):

@@ -83,6 +83,13 @@ def _link_outputs(app: Any, name: str, template: str, context: dict[str, Any], t
         context["body"] = re.sub(r'href="(\w+)\.ipynb(#[\w-]+)?"', r'href="\1.html\2"', context["body"])
 
 
+def _hide_private(
+    app: Any, kind: str, name: str, thing: Any, options: Any, signature: str | None, returns: str | None
+) -> tuple[str | None, str | None]:
+    """A result's private fields are no part of the API."""
+    return signature and re.sub(r", _\w+(=None)?", "", signature), returns
+
+
 def _add_plotly(app: Any, name: str, template: str, context: dict[str, Any], tree: Any) -> None:
     """Not deferred, like MathJax in ``_config.yml``: the theme's menu and search would wait for these megabytes."""
     if 'class="numlib-figure"' in context.get("body", ""):
@@ -119,6 +126,7 @@ def setup(app: Any) -> dict[str, bool]:
     app.connect("source-read", _cite)
     app.connect("source-read", _unlink_absent)
     app.connect("source-read", _embed_figures)
+    app.connect("autodoc-process-signature", _hide_private)
     for step in (_add_plotly, _link_outputs, search.mark_passages, launch.add_buttons, ask.add_scripts):
         app.connect("html-page-context", step)
     app.connect("html-page-context", _drop_thebe, priority=900)
