@@ -122,7 +122,7 @@ def test_the_four_widgets_draw_and_answer_on_a_slow_laptop(lab):
         expect(adeles.locator(".heatmap-label", has_text="0.")).to_have_count(1)
 
         with page.expect_response(lambda reply: reply.request.method == "PUT" and "explore.ipynb" in reply.url):
-            page.keyboard.press("ControlOrMeta+s")
+            page.locator("[data-command='docmanager:save']").click()  # a widget's text field keeps Ctrl+S to itself
         page.on("dialog", lambda dialog: dialog.accept())
         page.reload()
         enter(adeles, "rational", "1/4")
