@@ -34,13 +34,14 @@ def statements(path):
     return " ".join(output.get("data", {}).get("text/markdown", "") for output in outputs)
 
 
-def test_a_wheel_gives_a_book_about_gpt2(tmp_path):
+@pytest.mark.parametrize("chapters", ["fourier", pytest.param("embeddings probes", marks=pytest.mark.slow)])
+def test_a_wheel_gives_a_book_about_gpt2(tmp_path, chapters):
     assert python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT).returncode == 0  # through the sdist
     target = install(next(tmp_path.glob("*.whl")), tmp_path / "site")
-    done = run(target, "embeddings", "fourier", "probes", "--model", GPT2)
+    done = run(target, *chapters.split(), "--model", GPT2)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "out" / "html" / "index.html").exists()
-    for name in ("index", "embeddings", "fourier", "probes"):
+    for name in ("index", *chapters.split()):
         said = statements(tmp_path / "out" / "book" / f"{name}.ipynb")
         assert GPT2 in said and "819" in said and "granite" not in said
         page = (tmp_path / "out" / "html" / "book" / f"{name}.html").read_text()
