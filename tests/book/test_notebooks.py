@@ -89,6 +89,7 @@ show(pd.DataFrame({"accuracy": [accuracy]}))
 """
 
 
+@pytest.mark.slow
 def test_nbval_passes_a_rerun_and_fails_each_changed_result(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     header = (BOOK / "probes.py").read_text().split("# %%")[0]

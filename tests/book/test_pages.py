@@ -19,7 +19,7 @@ from numlib._book.publishing.sphinx import PLOTLY
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * ("reference" in n)) for n in PAGES])
 def test_figures_and_maths_are_drawn_and_legible_on_a_phone_and_a_desktop(browser, site, name):
     notebook = ROOT / f"{name}.ipynb"
     cells = json.loads(notebook.read_text())["cells"] if notebook.exists() else []

@@ -68,6 +68,7 @@ def gone(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 def test_a_failing_model_costs_only_its_own_job_and_a_second_run_only_what_is_missing(home, browser):
     (home / "sevens.safetensors").rename("later")
     with started(*sweep("--workers", "2"), stderr=subprocess.PIPE, text=True) as driver:
