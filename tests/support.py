@@ -4,8 +4,10 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 GRANITE = "ibm-granite/granite-4.0-350m"
@@ -97,6 +99,17 @@ def one_at_a_time(model, ids):
 
 def hooks_of(model):
     return [(len(each._forward_hooks), len(each._forward_pre_hooks)) for each in model.network.modules()]
+
+
+@contextmanager
+def serving(handler):
+    """The address of a server on loopback."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -2,16 +2,15 @@
 
 import json
 import re
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from urllib.parse import unquote, urlsplit
 
 import plotly.graph_objects as go
 import pytest
 from bs4 import BeautifulSoup
 from pages import BAD_TEXT, DRAWN, FIGURES, PAGES
-from support import ROOT, opened
+from support import ROOT, opened, serving
 
 from numlib import plots
 from numlib._book.publishing.sphinx import PLOTLY
@@ -144,10 +143,8 @@ def search_and_follow(page):
 @pytest.fixture
 def root(site):
     """The book's address on a server that has it under a sub-path."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site.parent)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/html/"
-        server.shutdown()
+    with serving(partial(SimpleHTTPRequestHandler, directory=site.parent)) as address:
+        yield f"{address}/html/"
 
 
 def test_search_works_under_a_sub_path(browser, root):

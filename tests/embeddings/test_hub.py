@@ -1,12 +1,11 @@
 """Real models from the hub, and the hub's refusals from a server of our own."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
-from support import GPT2, GRANITE, SMOLLM2, SMOLLM3, python
+from support import GPT2, GRANITE, SMOLLM2, SMOLLM3, python, serving
 
 from numlib import NumlibError, load_embeddings
 
@@ -94,10 +93,8 @@ class _Refusing(BaseHTTPRequestHandler):
     ],
 )
 def test_each_refusal_names_the_model_and_the_next_step(tmp_path, name, offline, message):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Refusing) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": tmp_path, "HF_TOKEN": ""}
+    with serving(_Refusing) as address:
+        hub = {"HF_ENDPOINT": address, "HF_HOME": tmp_path, "HF_TOKEN": ""}
         done = python("-m", "numlib", "probe", f"owner/{name}", HF_HUB_OFFLINE=offline, **hub)
-        server.shutdown()
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert f"owner/{name}" in done.stderr and message in done.stderr

@@ -3,12 +3,11 @@
 import hashlib
 import json
 import re
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
-from support import python, rows_of, save_checkpoint, tiny_network
+from support import python, rows_of, save_checkpoint, serving, tiny_network
 
 COMMIT = "c" * 40
 ROWS = "from numlib import load_embeddings; print(float(load_embeddings({!r}).vectors.sum()))"
@@ -51,11 +50,9 @@ def mirror(folder, ranges=True, busy=0, gated=()):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(Handler) as address:
         home = folder.parent
-        yield {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": home, "NUMLIB_CACHE": home / "own"}
-        server.shutdown()
+        yield {"HF_ENDPOINT": address, "HF_HOME": home, "NUMLIB_CACHE": home / "own"}
 
 
 @pytest.fixture
