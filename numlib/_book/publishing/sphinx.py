@@ -91,7 +91,7 @@ def _hide_private(
 
 
 def _add_plotly(app: Any, name: str, template: str, context: dict[str, Any], tree: Any) -> None:
-    """Not deferred, like MathJax in ``_config.yml``: the theme's menu and search would wait for these megabytes."""
+    """Async, as is MathJax in ``_config.yml``. The theme's menu and search would wait for a deferred script."""
     if 'class="numlib-figure"' in context.get("body", ""):
         app.add_js_file("plotly.min.js", loading_method="async", id="plotly-script")
 
