@@ -1,11 +1,11 @@
-"""Intervals: Wilson's for proportions, and the bootstrap for all else."""
+"""Intervals: Wilson's for proportions, Student's for means, and the bootstrap for all else."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-__all__ = ["bootstrap", "share", "wilson"]
+__all__ = ["bootstrap", "share", "student", "wilson"]
 
 Z = 1.959963984540054  # every interval in numlib is a 95% interval
 _WEIGHTS = 2**22  # drawn at a time
@@ -29,6 +29,13 @@ def clustered(outcomes: np.ndarray, clusters: np.ndarray) -> tuple[float, float]
     effective = np.clip(share * (1 - share) / max(variance, 1e-300), 1, len(outcomes)) if 0 < share < 1 else len(sizes)
     low, high = wilson(share * effective, effective)
     return min(float(low), float(share)), max(float(high), float(share))
+
+
+def student(values: Any) -> Any:
+    """Half of Student's interval for the mean of a pandas series, or of each column of a table. NaN for one value."""
+    from scipy.stats import t
+
+    return t.ppf(0.975, len(values) - 1) * values.sem()
 
 
 def bootstrap(statistic: Callable[[np.ndarray], Any], units: int, seed: Any, draws: int = 1000) -> tuple[Any, Any]:

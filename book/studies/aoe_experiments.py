@@ -12,6 +12,7 @@ from scipy import stats
 from numlib import NumlibError
 from numlib.aoe import over_seeds
 from numlib.runs import StudyRun
+from numlib.stats import student
 from numlib.storage import published, stored
 
 from .aoe_benchmark import MARGIN, VARIANTS, measure_aoe_benchmark, settings_for
@@ -61,7 +62,7 @@ def difference(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
     by_seed = gains.mean(axis=1)
     # A made-up row for each side keeps the interval open where both networks get every row right (Bonett and Price).
     by_row = np.append(gains.mean(axis=0), [1, -1])
-    seeds_part = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
+    seeds_part = student(pd.Series(by_seed))
     rows_part = stats.norm.ppf(0.975) * stats.sem(by_row)
     reach = np.hypot(seeds_part, rows_part)
     return {"difference": gains.mean(), "low": gains.mean() - reach, "high": gains.mean() + reach}
@@ -135,7 +136,7 @@ def lead_over(unseen: pd.DataFrame, code: str, rival: str) -> pd.DataFrame:
     """For each question: how far one code is ahead of another, on one test, with Student's interval over the draws."""
     accuracy = unseen.pivot_table("accuracy", ["task", "seed"], "method", sort=False)
     leads = (accuracy[code] - accuracy[rival]).groupby("task", sort=False)
-    reach = stats.t.ppf(0.975, leads.size() - 1) * leads.sem()
+    reach = leads.agg(student)
     return pd.DataFrame({"lead": leads.mean(), "low": leads.mean() - reach, "high": leads.mean() + reach})
 
 

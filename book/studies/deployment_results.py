@@ -5,10 +5,10 @@ import textwrap
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from scipy import stats
 
 from numlib import plots
 from numlib.plots import theme
+from numlib.stats import student
 
 from .shared import paired_gain, spread
 
@@ -33,12 +33,12 @@ def separator_gains(answers: pd.DataFrame) -> pd.DataFrame:
 def gain_figure(gains: pd.DataFrame) -> go.Figure:
     dots = gains.assign(value=gains.gain, length=gains.digits.astype(str) + " digits")
     figure = plots.comparison(dots, "gain from separators (points)", "case", "length")
-    return figure.update_xaxes(zeroline=True).update_layout(height=340)
+    return figure.update_xaxes(zeroline=True, dtick=25, tickangle=0).update_layout(height=340)
 
 
 def over_draws(values: pd.Series) -> dict[str, float]:
     """The mean of one value for each draw, with Student's 95% interval."""
-    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    half = student(values)
     return {"mean": values.mean(), "low": values.mean() - half, "high": values.mean() + half}
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
 
 from numlib._base import NotApplicable, NumlibError, warn
 from numlib.analysis._answer_steps import is_first_choice
@@ -21,7 +20,7 @@ from numlib.models import (
     tokenize,
 )
 from numlib.models.engine import At, activations_by_layer
-from numlib.stats import bootstrap
+from numlib.stats import bootstrap, student
 
 _SPARE_TOKENS = 12  # for a plain reply, beyond twice the longest answer's
 
@@ -115,7 +114,7 @@ class Contrast:
 def mean_with_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each row of shape (cases, prompts): its mean and Student's 95% interval, which is NaN for one prompt."""
     mean = values.mean(axis=1)
-    half_width = stats.t.ppf(0.975, values.shape[1] - 1) * pd.DataFrame(values).sem(axis=1).to_numpy()
+    half_width = student(pd.DataFrame(values.T)).to_numpy()
     return mean, mean - half_width, mean + half_width
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from numlib._base import NumlibError
 from numlib._progress import progress
@@ -15,6 +14,7 @@ from numlib.acd import Task
 from numlib.aoe._recipe import Recipe
 from numlib.aoe._scores import measure_of, trivial_answer
 from numlib.aoe._training import TEST_ROWS, held_back, train
+from numlib.stats import student
 from numlib.storage import Cache, stored
 
 #: What :func:`tune` searches, each on a logarithmic scale.
@@ -134,7 +134,7 @@ def over_seeds(runs: pd.DataFrame, by: Sequence[str] = ("method",)) -> pd.DataFr
     least = -np.inf if "r2" in runs else 0
     table = groups[list(runs.filter([measure, "low", "high", "balanced", "mae", f"training_{measure}"]))].mean()
     count = groups.size()
-    spread = (stats.t.ppf(0.975, count - 1) * groups[measure].sem()).fillna(0)
+    spread = groups[measure].agg(student).fillna(0)
     table["low"] = np.minimum(table.low, table[measure] - spread).clip(least, 1)
     table["high"] = np.maximum(table.high, table[measure] + spread).clip(least, 1)
     return table.assign(
