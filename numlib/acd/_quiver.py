@@ -58,7 +58,9 @@ def mutation_class(stem: str) -> np.ndarray:
     while len(frontier) and len(found) <= depth:
         steps = [mutate(frontier, k) for k in range(11)]
         keys, first = np.unique(np.concatenate([_colours(step).sum(axis=1) for step in steps]), return_index=True)
-        frontier, seen = np.concatenate(steps)[first[~np.isin(keys, seen)]], np.union1d(seen, keys)
+        is_new = ~np.isin(keys, seen, kind="sort")  # NumPy 2.0's other method overflows on these hashes
+        frontier = np.concatenate(steps)[first[is_new]]
+        seen = np.union1d(seen, keys)
         found.append(frontier)
     return np.concatenate(found)
 

@@ -40,7 +40,7 @@ def test_refused_requests_come_first_with_the_servers_message(tmp_path):
     assert (score["accuracy"], score["n"], score["missing"], score["high"]) == (1, 2, 8, 1)
     assert score["low"] == pytest.approx(0.057, abs=0.001)  # Wilson's, of 2 in 10
     shown = parsed(report)
-    for opening in (words_of(shown.h1.find_next_sibling()), as_text(report).partition("\n\n")[0]):
+    for opening in (words_of(shown.select_one("h1 + *")), as_text(report).partition("\n\n")[0]):
         assert "8 of 10" in opening and "Blocked by <b>policy</b>" in opening
     assert "≥20%" in words_of(shown.select_one(".cell")) and "nothing to change" not in words_of(shown)
     assert sum("Blocked by" in words_of(result) for result in shown.select("details[open] .result")) == 8
