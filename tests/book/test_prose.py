@@ -1,18 +1,20 @@
 """What a chapter's prose says of the default model is what the chapter printed. nbval holds that to a fresh run.
 
-Each figure in a `default-model` cell must be a rounding of one in the outputs of its own section. The opening and the
-summary may draw on any section. A book about another model has none of those cells, and what is left of its chapters
-neither speaks of granite nor reads its stored results.
+Each figure in a `default-model` or `precomputed` cell must be a rounding of one in the outputs of its own section. The
+opening and the summary may draw on any section. A book about another model has none of those cells, and what is left of
+its chapters neither speaks of granite nor reads its stored results.
 """
 
 import re
+import subprocess
+import sys
 
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from support import GPT2, ROOT
 
-from numlib.runs.execute._chapters import DEFAULTS_ONLY, book_chapters, tags_of
+from numlib.runs.execute._chapters import DEFAULTS_ONLY, PRECOMPUTED, book_chapters, tags_of
 from numlib.runs.execute._notebook import _prepared, run_script
 
 CHAPTERS = list(book_chapters())
@@ -65,7 +67,7 @@ def is_rounding(figure, result):
 def unsupported(cells):
     faults = []
     for heading, section in sections(cells).items():
-        findings = [cell for cell in section if DEFAULTS_ONLY in tags_of(cell)]
+        findings = [cell for cell in section if {DEFAULTS_ONLY, PRECOMPUTED} & set(tags_of(cell))]
         method = [cell for cell in section if cell not in findings]
         results = printed(cells if heading in ("opening", "Summary") else section)
         settings = [figure for figure in written(method) if figure.isdigit()]  # such as a period that was tried
@@ -101,6 +103,30 @@ def test_each_figure_in_the_findings_was_printed_by_the_chapter(name):
 @pytest.mark.parametrize("name", CHAPTERS)
 def test_a_chapter_about_gpt2_has_no_trace_of_granite(name):
     assert traces_of_granite(name, about_gpt2(name)) == []
+
+
+@pytest.mark.parametrize("changes", [{"model": GPT2}, {"seed": 1}])
+def test_no_cell_that_stays_needs_one_that_is_left_out(tmp_path, changes):
+    for name, script in book_chapters().items():
+        cells = _prepared(script, script.settings(changes)).cells
+        code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+        (tmp_path / f"{name}.py").write_text(code, encoding="utf-8")
+    undefined_names = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821", tmp_path]
+    result = subprocess.run(undefined_names, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "stays", "goes"),
+    [
+        ("neurons", "## Cutting the adder out", "The first is a surprise"),
+        ("slide_rule", "## Wrong answers follow the hand", "The two pairs of turns differ"),
+    ],
+)
+def test_a_full_run_of_granite_keeps_the_precomputed_story_and_drops_what_quotes_the_quick_run(name, stays, goes):
+    script = book_chapters()[name]
+    text = " ".join(cell.source for cell in _prepared(script, script.settings({"size": "full"})).cells)
+    assert stays in text and goes in script.script and goes not in text
 
 
 def test_a_figure_that_has_gone_stale_is_caught():

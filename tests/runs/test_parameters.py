@@ -147,25 +147,28 @@ device = "auto"
 limits = (1, 2.5)
 # %% [markdown] tags=["default-model"]
 # It adds by turning clocks.
+# %% [markdown] tags=["precomputed"]
+# A long study.
 # %% [markdown]
 # The method.
 """
 
 
 @pytest.mark.parametrize(
-    ("parameters", "stays"),
+    ("parameters", "stays", "study_stays"),
     [
-        (None, True),
-        ({"model": "granite", "device": "cpu"}, True),
-        ({"model": "distilbert/distilgpt2"}, False),
-        ({"revision": "step1"}, False),
-        ({"limits": (1, math.inf)}, False),
+        (None, True, True),
+        ({"model": "granite", "device": "cpu"}, True, True),
+        ({"model": "distilbert/distilgpt2"}, False, False),
+        ({"revision": "step1"}, False, False),
+        ({"limits": (1, math.inf)}, False, True),
     ],
 )
-def test_prose_about_the_default_model_is_left_out_of_any_other_book(monkeypatch, parameters, stays):
+def test_prose_about_the_default_model_is_left_out_of_any_other_book(monkeypatch, parameters, stays, study_stays):
     monkeypatch.setattr("numlib.runs.execute._notebook._run_in_kernel", lambda *_: None)
     notebook = run_script(_FINDINGS, parameters, {}).notebook
     assert ("turning clocks" in notebook) == stays and "The method." in notebook
+    assert ("A long study." in notebook) == study_stays
     assigned = {}
     for cell in json.loads(notebook)["cells"]:
         if cell["cell_type"] == "code":

@@ -23,6 +23,7 @@ from numlib.storage import Cache, bundle_root, bytes_digest, data_digest, stamps
 # Tags of a cell.
 MODEL_ONLY = "language-model"  # it has no place in a book about a file of vectors; on the title, nor has the chapter
 DEFAULTS_ONLY = "default-model"  # it states what was found with the chapter's default parameters
+PRECOMPUTED = "precomputed"  # it tells of a stored study of the default model, whatever the other parameters
 # Tags of a chapter's title.
 COMPARES = "compares-runs"  # it is given the results of the other chapters
 COMPARED = "compared"  # it is run to add a model to such a comparison

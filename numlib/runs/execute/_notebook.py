@@ -20,7 +20,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from numlib.runs.chapter._handover import FOLDER, Files, as_table, read_files, write_files
 from numlib.runs.chapter._parameters import is_file_of_vectors
 from numlib.runs.chapter._records import with_parameters
-from numlib.runs.execute._chapters import DEFAULTS_ONLY, MODEL_ONLY, Chapter, tags_of, weights_of
+from numlib.runs.execute._chapters import DEFAULTS_ONLY, MODEL_ONLY, PRECOMPUTED, Chapter, tags_of, weights_of
 from numlib.runs.execute._images import embed_images
 from numlib.runs.execute._sections import execute_cells
 from numlib.storage import shareable
@@ -82,8 +82,11 @@ def _prepared(chapter: Chapter, settings: Mapping[str, Any]) -> Any:
     left_out = {"injected-parameters"}  # by an earlier run
     if is_file_of_vectors(settings.get("model")):
         left_out.add(MODEL_ONLY)
-    if any(settings[name] != default for name, default in chapter.defaults.items() if name != "device"):
+    changed = {name for name, default in chapter.defaults.items() if settings[name] != default}
+    if changed - {"device"}:
         left_out.add(DEFAULTS_ONLY)
+    if changed & {"model", "revision"}:
+        left_out.add(PRECOMPUTED)
     notebook = chapter.notebook
     notebook.cells[1:] = [cell for cell in notebook.cells[1:] if left_out.isdisjoint(tags_of(cell))]
     for cell in notebook.cells:
