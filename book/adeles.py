@@ -18,10 +18,11 @@
 # # Adeles: a number from every side
 #
 # So far, the model has learned its number vectors. But we know what numbers are. **Can we design
-# vectors so that those of $a$ and $b$ give that of $a + b$ by a simple rule?**
+# vectors that we can add and multiply, as we do the numbers themselves?**
 #
-# Yes: list a number's value and its last five digits in each prime base $p$ = 2, 3, 5, 7. Such a list,
-# an *adele*, adds and multiplies as at school, though a network still has to learn to carry.
+# Yes: list a number's value and its last five digits in each prime base $p$ = 2, 3, 5, 7. Such lists
+# add and multiply as at school, though a network still has to learn to carry. Each column below is the
+# digits of one integer.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"  # used in one section only
@@ -46,7 +47,7 @@ encoder = AdelicEncoder(primes=(2, 3, 5, 7), digits=5)
 study.adelic_rows(encoder.fit_transform(numbers), numbers, encoder.primes)
 
 # %% [markdown]
-# Each column holds the digits of one integer. Each band is one prime base $p$, with five digits in
+# Each band is one prime base $p$, with five digits in
 # it. A band's bottom line is the last digit, which repeats every $p$ numbers, and the line above it
 # repeats every $p^2$. So these are [clocks](fourier.ipynb) again, whose periods are powers of primes.
 #
@@ -70,11 +71,14 @@ load_study("diagram").transformer({"embeddings": "written down,\nnot learned"})
 # 66666. In that world, 66666 *is* $-1$: add one, and the carry runs off the left edge. That is why the
 # opening picture is bright just left of zero.
 #
-# Fractions live there too. One fifth is whatever gives 1 when multiplied by 5, and we can find it one
-# digit at a time, from the right. Its last digit must be 3, because $5 \times 3 = 15$, which is 21 in
-# base 7 and so ends in 1. Subtracting that digit leaves $1/5 - 3 = -14/5$. Its numerator is a multiple
-# of 7, so we divide by 7, which shifts the digits one place to the right. That leaves $-2/5$, whose
-# last digit is 1, because $-2/5 - 1 = -7/5$. And so on.
+# Fractions live there too. We find their digits as we would an integer's, from the right. The last
+# digit is the one that you must subtract to leave a multiple of 7. For a fraction, that means a
+# multiple of 7 in the numerator. Then divide by 7, which shifts the digits one place to the right, and
+# repeat.
+#
+# Take one fifth. Its last digit is 3, because $1/5 - 3 = -14/5$. Dividing by 7 leaves $-2/5$, whose
+# last digit is 1, because $-2/5 - 1 = -7/5$. So one fifth ends in 13. To check, multiply 13 by 5 in
+# base 7. You get 101, which ends in 01, as five fifths should.
 
 
 # %%
@@ -92,10 +96,9 @@ for number in (Fraction(-1), Fraction(1, 5), Fraction(7, 5)):
     print(f"{number!s:>3} in base 7 ends in", *last_digits(number, 7, 9))
 
 # %% [markdown]
-# The digits never stop, but they repeat, as the decimals of a fraction do. An endless expansion
-# like this, in a prime base $p$, is a *$p$-adic number*. For division, the base has to be prime. In
-# base 10, no digit times 5 ends in 1, because 5 and 10 share a factor. A prime shares a factor with
-# no digit but zero.
+# The digits never stop, but they repeat, as the decimals of a fraction do. An endless expansion like
+# this, in a prime base $p$, is a *$p$-adic number*. We use prime bases because any other tells nothing
+# new. The last digits in base 10, for example, follow from those in bases 2 and 5.
 #
 # ## A different idea of closeness
 #
@@ -137,9 +140,9 @@ solution
 
 # %% [markdown]
 # Those digits were computed without the real value, and **they alone fix the answer**, if it is a
-# simple enough fraction. Each row is a
-# remainder, after dividing by $2^5$, $3^5$, $5^5$ or $7^5$. Only one fraction with a small numerator
-# and denominator has all four remainders, and `reconstruct` finds it.
+# simple enough fraction. The four rows can be filled in about $(2 \cdot 3 \cdot 5 \cdot 7)^5$ ways,
+# which is 400 billion. That is enough to give every fraction with a small numerator and denominator
+# rows of its own, and `reconstruct` works back from the rows to the fraction.
 
 # %%
 print("from the digits alone:", solution.reconstruct())
@@ -157,10 +160,10 @@ print("as vectors, 1 + 1 gives", tuple(digit + digit for digit in one))
 print("but the row of 2 is    ", two)
 
 # %% [markdown]
-# Second, five digits are not always enough. In base 5, one fifth is 0000.1 and four fifths is
-# 0000.4. Each has spent one of its five digits after the point. Their sum is 0001.0, so we know
-# only four digits before the point. `Adele` keeps track, and marks the digit that it no longer
-# knows.
+# Second, five digits are not always enough. In base 5, one fifth is 0000.1 and four fifths is 0000.4.
+# Each has spent one of its five digits after the point, so its row says nothing about the fifth place
+# before the point. Their sum is 0001.0. That is a whole number, whose row should reach to the fifth
+# place, but the two rows cannot say what stands there. `Adele` keeps track, and writes a question mark.
 
 # %%
 Adele("1/5") + Adele("4/5")
@@ -168,10 +171,10 @@ Adele("1/5") + Adele("4/5")
 # %% [markdown]
 # ## From adeles to vectors
 #
-# AOE's vector is these rows, laid end to end. The first row is zeros with the real value last, so
-# that all rows have one length. Here is 7/5 again. The vector has no place for a point, so
-# `AdelicEncoder` looks at the numbers first, and leaves as many digits after the point as they need.
-# That is all that `fit` does.
+# AOE's vector is these rows, laid end to end. The first row is zeros with the real value last, so that
+# all rows have one length. Here is 7/5 again. The vector does not mark the point, so the point must
+# stand in the same place for every number. `fit` looks at your numbers, and puts it far enough to the
+# left for all of them. A later number that needs more room is refused.
 
 # %%
 encoder = AdelicEncoder(primes=(2, 3, 5, 7), digits=5)
@@ -179,8 +182,8 @@ print(encoder.fit_transform(["7/5"]).reshape(5, 5))
 
 # %% [markdown]
 # In a network, `NumberCode` takes the place of `nn.Embedding`. The real value would drown the small
-# digits, so it centres and scales the code on the numbers that training will use. It also pads the 25
-# entries with zeros, up to the network's width, which is 32 here.
+# digits, so `NumberCode` centres and scales the vectors on the numbers that training will use. It also
+# pads the 25 entries with zeros, up to the network's width, which is 32 here.
 
 # %%
 embed = NumberCode("AOE", 32, fit_on=range(1000), primes=(2, 3, 5, 7), digits=5)
@@ -188,7 +191,7 @@ tokens = torch.tensor([[3, -4, 1_000_003]])
 print(tuple(embed(tokens).shape), "with", len(list(embed.parameters())), "parameters")
 
 # %% [markdown]
-# **There is nothing to train, and no table that a new number could fall outside of.** A negative
+# **There is nothing to train, and no table that a new integer could fall outside of.** A negative
 # number and one above a million got their vectors like any other.
 #
 # ## Do language models find this code?
@@ -196,7 +199,7 @@ print(tuple(embed(tokens).shape), "with", len(list(embed.parameters())), "parame
 # Learned embeddings have clocks, and so has AOE. Are they the same clocks? We fit a linear map from
 # AOE to a model's embeddings, and see how much of their variance it predicts for held-out numbers.
 #
-# Two other codes of about the same width stand beside it. *FoNE*
+# Two other codes with about as many entries stand beside it. *FoNE*
 # ([Zhou et al., 2025](https://arxiv.org/abs/2502.09741)) has a clock for each power of ten. *Fourier*
 # has the model's own strongest clocks, so it alone is tailored to the model. The control is AOE,
 # shuffled among the numbers.
@@ -210,9 +213,9 @@ study.explained(bridge).show()
 show(bridge[["code", "independent", "explained", "low", "high"]], {"explained": ".1%"})
 
 # %% [markdown]
-# The column *independent* is the code's rank over these numbers. It is lower than the width where
-# entries are constant, or follow from others. A useless fit does
-# a little worse than guessing the mean, and so scores below zero.
+# The column *independent* counts the entries of a code that the fit can use. The others are the same
+# for all of the model's numbers, or follow from the rest. A useless fit does a little worse than
+# guessing the mean, and so scores below zero.
 
 # %% tags=["remove-input"]
 adelic, *rivals, control = bridge.itertuples()
@@ -251,8 +254,8 @@ print(Adele("three hundred and fifty") == Adele(350))
 study.ComplexAdele("1/2", 3) * study.ComplexAdele("1/2", -3)
 
 # %% [markdown]
-# Irrational numbers are a real obstacle. We can replace $\pi$ by the nearest fraction whose
-# denominator is below some bound. Watch the rows as the bound grows.
+# Irrational numbers are a real obstacle. We can replace $\pi$ by a fraction. Here are five ever closer
+# ones, with their last digits in two bases.
 
 
 # %% tags=["hide-input"]

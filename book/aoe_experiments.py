@@ -22,9 +22,9 @@
 # embeddings, the usual kind. **Does that hold when both are trained with equal care?**
 
 # %% [markdown] tags=["default-model"]
-# Not in our small networks. On our versions of the authors' 13 datasets, AOE is clearly ahead on
-# none, and the large published gap comes from a table that had hardly learned. AOE does help with
-# numbers that training never showed.
+# Not in our small networks. On our versions of the authors' 13 datasets, AOE is clearly ahead on none,
+# and its large published lead comes from embeddings that had learned next to nothing. AOE does help
+# with new numbers that lie between those seen in training.
 
 # %% tags=["parameters", "hide-cell"]
 size = "quick"  # "full" runs every experiment afresh, with no budget; it wants a GPU
@@ -82,11 +82,12 @@ figures.accuracies(compared)
 #
 # ## One task, live
 #
-# The datasets come from [combinatorics](reference/datasets.md). In each, a row is a short list of
-# small integers, and its label is some property of the object that they describe. You do not need
-# the mathematics. In the one called mHeight 8, a row is the numbers 0 to 7 in some order, and its
-# label depends on where a certain pattern of four of them occurs. We generate the rows ourselves,
-# from the published definitions, so ours are like the authors' but not the same.
+# The datasets come from [combinatorics](reference/datasets.md). In each, a row is a short list of small
+# integers, and its label is some property of the object that they describe. You do not need the
+# mathematics. In the one called mHeight 8, a row is the numbers 0 to 7 in some order, and its label
+# depends on where a certain pattern of four of them occurs. We generate the rows ourselves, from the
+# published definitions, so ours are like the authors' but not the same. (Below, *released* means that
+# we follow the rules of the published files, and not one of our own variants.)
 
 # %%
 name, n = (dataset or "mheight 8").lower().split()
@@ -154,11 +155,13 @@ assert is_one_task or (live.accuracy.tail(2) > 0.95).all()
 # %% [markdown]
 # ## All thirteen datasets
 #
-# Now the whole benchmark, which the first picture showed. On five datasets our earlier settings had
-# been chosen for AOE, so there we gave each code a search of its own, of six trials. Then we split
-# all the datasets afresh, trained each code three times, and scored every network once.
+# Now the whole benchmark, which the first picture showed. On the lattice sets, quivers and Schubert 6,
+# each code had a search of six trials on that very dataset. On the two weaving sets, both codes use
+# settings that were chosen for AOE. On the rest, each has the settings of its search on three small
+# datasets. We split the rows afresh for this benchmark, trained each code three times, and scored every
+# network once.
 #
-# The table asks who reaches the published accuracy of AOE. A *shortcut* is a
+# Who reaches the published accuracy of AOE? A *shortcut* is a
 # [known simple rule](reference/datasets.md#shortcuts-and-variants) that solves much of a dataset
 # without its mathematics, and with no network.
 
@@ -171,13 +174,13 @@ show(per_cent.reset_index(), dict.fromkeys(per_cent, ".2f"))
 # %% tags=["remove-input"]
 reached = {
     column: study.reaches_poster(compared, column).sum()
-    for column in ("AOE", "table", "shortcut", "MLP")
+    for column in ("AOE", "table", "shortcut")
 }
 is_idle = study.poster_table_is_idle(compared)
 say(
     f"Our AOE reaches the published figure on **{reached['AOE']} of {len(compared)}** datasets.",
-    f"Our learned table reaches it on **{reached['table']}**, a shortcut on {reached['shortcut']},",
-    f"and the plain MLP on {reached['MLP']}. The poster's own learned table scores less than three",
+    f"Our learned table reaches it on **{reached['table']}**, and a shortcut on",
+    f"{reached['shortcut']}. The poster's own learned table scores less than three",
     f"points above the majority rate on **{is_idle.sum()}**.",
 )
 
@@ -223,11 +226,11 @@ for verdict, rows in compared.groupby("verdict"):
 
 # %% [markdown] tags=["default-model"]
 # Neither code is clearly ahead on any dataset. That does not make them equal everywhere. Where the
-# verdict is undecided, three runs are too few to rule out a gap of a point or more. But every
-# interval lies within five points of zero, while the published gaps reach fifty.
+# verdict is undecided, three runs are too few to rule out a lead of a point or more. But every interval
+# lies within five points of zero, while the published leads reach fifty.
 
 # %% [markdown]
-# These verdicts are about equal, short training: a few minutes on one core for each network. The
+# These verdicts hold for short training, since each network had only a few minutes on one core. The
 # learning curves show how far each had got. There is a line for each run, and the slider changes the
 # dataset.
 
@@ -265,7 +268,8 @@ figures.stored_curves(study.named(results["benchmark"]), first="quiver 11")
 #   vector by the value.
 # - *BitTokens* ([Kreitner et al., 2025](https://arxiv.org/abs/2510.06824)) lists the bits of the
 #   number, and of its reciprocal.
-# - *waves* copies the strongest [clocks](fourier.ipynb) of the book's default model.
+# - *waves* copies the strongest [clocks](fourier.ipynb) of the book's default model, as the Fourier
+#   code of the last chapter did.
 # - *random* is the control: a frozen table of noise, which tells numbers apart and no more.
 #
 # Each cell below is an accuracy in per cent, and 50 is guessing. It is the mean of five draws, each
@@ -282,7 +286,7 @@ figures.unseen_map(unseen)
 gaps = results["unseen"].query("test == 'gaps'")
 means = gaps.pivot_table("accuracy", "task", "method", sort=False)[["AOE", "digits"]]
 leads = 100 * study.lead_over(gaps, "AOE", "digits")
-show(means.join(leads).reset_index(), {"AOE": ".0%", "digits": ".0%", "lead": "+.0f"})
+show(means.join(leads).reset_index(), {"AOE": ".1%", "digits": ".1%", "lead": "+z.1f"})
 sizes = gaps.test_rows
 print(f"a draw has {sizes.min():,} to {sizes.max():,} test problems")
 
@@ -290,7 +294,7 @@ print(f"a draw has {sizes.min():,} to {sizes.max():,} test problems")
 # Here a designed code does help. On the gaps, the learned table is at or near guessing, as it must be.
 # On sums it fails even with numbers that it has seen, because it only learns its training problems by
 # heart. The digits do much better, so much of the gain needs no design. AOE still leads them clearly,
-# by 7 points on sums and 16 on divisibility, for which a remainder is simply one of its digits. On
+# by 7.4 points on sums and 15.7 on divisibility, for which a remainder is simply one of its digits. On
 # comparison both are nearly perfect.
 #
 # AOE is not alone in this. In the map, FoNE does as well on sums, and the waves on divisibility. And
@@ -299,10 +303,11 @@ print(f"a draw has {sizes.min():,} to {sizes.max():,} test problems")
 # %% [markdown]
 # ## Which code should I use?
 #
-# Each row is a kind of task that this book has tried, here or, for a language model, in
-# [a later chapter](training.ipynb). It names the best code, and any whose
-# interval meets the best one's. *None works* means that no code is clearly ten points above
-# guessing. All the codes are [torch modules](reference/codes.md).
+# Each row is a kind of task that this book has tried, here or, for a language model, in [a later
+# chapter](training.ipynb). It names the best code, and any whose interval meets the best one's. The
+# first row is from the dataset Schubert 4, on which we also ran the other codes. *None works* means
+# that no code is clearly ten points above guessing. All the codes are [torch
+# modules](reference/codes.md).
 
 # %% tags=["hide-input"]
 rivals = aoe.over_seeds(study.named(results["rivals"]), ["dataset", "method"])
@@ -311,11 +316,11 @@ kinds = {
     "A few different numbers, each seen often": rivals.query("dataset == 'schubert 4'"),
     "A language model that must write sums": in_a_language_model,
 }
-questions = {"comparison": "Order", "sum": "Sums", "divisibility": "Divisibility"}
+questions = {"comparison": "Comparison", "sum": "Sums", "divisibility": "Divisibility"}
 tests = {
     "gaps": "new numbers in range",
     "larger": "larger numbers",
-    "tenths": "decimals",
+    "tenths": "tenths",
 }
 for (question, test), rows in unseen.groupby(["task", "test"], sort=False):
     if test in tests:
@@ -324,40 +329,50 @@ for (question, test), rows in unseen.groupby(["task", "test"], sort=False):
 advice = [
     (kind, study.best_codes(rows), rows.accuracy.max()) for kind, rows in kinds.items()
 ]
-show(pd.DataFrame(advice, columns=["task", "use", "best_score"]), {"best_score": ".0%"})
+show(pd.DataFrame(advice, columns=["task", "use", "best_score"]), {"best_score": ".1%"})
 
 # %% [markdown]
 # ## Which parts of AOE matter?
 #
-# This section is for the sceptic. We take parts of AOE away, and train briefly so that differences
-# can show. Recall that AOE writes a number as a small grid: a *real row* with its value, and a row
-# of digits for each prime. Compare the next five lines with the first, which is the whole code, and
-# the last two with each other. These runs use our first split, whose test rows we had seen before, and
-# nothing is tuned again.
+# AOE writes a number as a small grid: a *real row* with its value, and a row of digits for each prime.
+# Here we take parts of the grid away, on two small datasets. "One digit" keeps only the last digit of each
+# row. We train briefly so that differences can show, and tune nothing again. These runs use
+# [a split whose test rows we had seen](reference/methods.md#reused-test-data).
 
 # %% tags=["hide-input"]
 parts = aoe.over_seeds(study.named(results["ablations"]), ["method", "dataset"])
-plots.method_scores(parts, rows="method", series="dataset")
+by_part = parts.set_index(["method", "dataset"])
+smaller_codes = ["no real row", "real row alone", "prime 2 alone", "one digit"]
+shown = by_part.loc[["AOE", *smaller_codes]].reset_index()
+plots.method_scores(shown, rows="method", series="dataset")
 
 # %% tags=["remove-input"]
-by_part = parts.set_index(["method", "dataset"])
-changed = by_part.drop(["AOE", "cells", "cells, no 2-D code"])
-hurts = (changed.high - by_part.low["AOE"] < 0).groupby("method").any()
-harmful = ", ".join(hurts.index[hurts]) or "none"
-with_code, without = by_part.loc[["cells", "cells, no 2-D code"]].itertuples()
-say(
-    f"Of {len(hurts)} changes to the whole code, these clearly hurt: **{harmful}**. With cells as tokens,",
-    f"AOE scores {with_code.accuracy:.0%} with the 2-D code, and {without.accuracy:.0%} without it.",
-)
+is_worse = by_part.high.loc[smaller_codes] - by_part.low["AOE"] < 0
+hurts = is_worse.groupby("method").any()
+if hurts.any():
+    say(f"Clearly worse than the whole code: **{', '.join(hurts.index[hurts])}**.")
+else:
+    say(
+        "**None of the smaller codes is clearly worse than the whole.** These datasets have so few",
+        "different numbers that they hardly test what AOE knows of arithmetic.",
+    )
 
 # %% [markdown]
-# The last three lines concern the authors' *2-D positional code*, which tells the network in which
-# row and column of the grid a digit stands. If a number's whole grid is one token, every token gets
-# the same 2-D code, which can tell the network nothing. Our networks remove whatever all the tokens'
-# positional codes have in common, which we call centring, and the sixth line leaves it in. The 2-D code
-# can matter only if each cell of the grid is a token. That is costly, so the last two lines try it on
-# divisibility, where a row has just two numbers.
-#
+# The authors also add a *2-D positional code*, which tells the network in which row and column of the
+# grid a digit stands. If a number's whole grid is one token, as in the networks above, every token gets
+# the same 2-D code, and it tells the network nothing. It can matter only if each cell of the grid is a
+# token of its own. That is costly, so we try it on divisibility, where a problem has just two numbers.
+
+# %% tags=["hide-input"]
+cells = by_part.loc[["cells", "cells, no 2-D code"], ["accuracy", "low", "high"]]
+cells.insert(0, "2-D code", ["with", "without"])
+show(cells.reset_index(drop=True), {"accuracy": ".0%"})
+
+with_code, without = cells.itertuples()
+helps = "clearly helps" if with_code.low > without.high else "does not clearly help"
+say(f"With a token for each cell, the 2-D code **{helps}**.")
+
+# %% [markdown]
 # ## Summary
 
 # %% [markdown] tags=["default-model"]
@@ -382,5 +397,6 @@ say(
 #    `load_task("schubert", 4, "hard")`. How much of each score is left?
 # 2. Train AOE on `study.unseen_tasks("divisibility")["larger"]` with `primes=(11, 13)`.
 #    Predict the accuracy first.
-# 3. Write a table of your own, in which the label says whether three numbers are in
-#    order. Which code do you expect to win? Set `table`, and add that code to the live run.
+# 3. Write a CSV file of your own, in which the label says whether three numbers are in order. Which
+#    code do you expect to win? Set the parameter `table` to its path, and add that code to the live
+#    run.

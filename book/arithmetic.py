@@ -129,9 +129,10 @@ show(first[["a", "b", "expected", "answer", "probability"]], {"probability": ".2
 # %% [markdown]
 # ## How often is it wrong?
 #
-# We follow [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966), whose tasks are every sum of two
-# numbers below 500, and every positive difference below 1000. We add the products below 1000. Asking
-# them all takes hours, so a quick run uses the book's precomputed answers, or else a sample.
+# We follow the paper of [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966), whose tasks are
+# every sum of two numbers below 500, and every positive difference below 1000. We also test every
+# product below 1000. Asking them all takes hours, so this page uses the book's precomputed answers. For
+# a model that has none, it asks a sample.
 
 # %% tags=["hide-input"]
 rates = []
@@ -180,10 +181,10 @@ show(errors_by(studied.assign(operands=regions), "operands"), RATES)
 # %% [markdown]
 # ## How far off are the errors?
 #
-# A model with a blurry sense of size would miss by 1 or 2. One that works with
-# [clocks](fourier.ipynb) would miss by 10 or 100. A clock of period 10 cannot tell 177 from 187, so if
-# a slower clock is misread, the answer is off by whole turns of the fast one. (A model that works digit
-# by digit would slip in the same way.)
+# A model that held each number as one blurry size would mostly miss by 1 or 2. One that works with
+# [clocks](fourier.ipynb) would miss by 10 or 100. Suppose that it reads the clock of period 10 rightly,
+# and the clock of period 100 a little wrongly. Then it gets the last digit right, and says 187 for 177.
+# Here are the eight commonest slips, the commonest first, with 95% intervals.
 
 # %% tags=["hide-input"]
 distances = analysis.errors_by_distance(studied).head(8)
@@ -191,13 +192,14 @@ plots.shares(distances, "answer − true answer", "share of wrong numbers (%)").
 
 slips = (studied.answer - studied.expected)[~studied.correct].dropna().abs()
 say(
-    f"Of {len(slips):,} wrong numbers, {(slips == 10).sum():,} are off by exactly 10,",
+    f"Of {len(slips):,} wrong numbers, {(slips == 10).sum():,} are off by exactly 10 either way,",
     f"{(slips == 100).sum():,} by exactly 100, and {(slips == 1).sum():,} by 1.",
 )
 
 # %% [markdown] tags=["default-model"]
-# **Granite errs as a clock would.** More than half of its wrong sums are off by exactly 10 or 100. Few
-# are off by 1, though about one in nine is off by 2.
+# **More than half of granite's wrong sums are off by exactly 10 or 100.** Few are off by 1, though
+# about one in nine is off by 2. That rules out one blurry size. It fits clocks, but it would also fit a
+# model that works digit by digit. The next chapter looks inside, and tells the two apart.
 
 # %% [markdown] tags=["needs-a-task-with-carries"]
 # ## Are carries to blame?
@@ -218,8 +220,8 @@ show(study.errors_by_carry(three_digits, task), RATES)
 # ## Does the model know when it is wrong?
 #
 # The model gives a probability to its own answer. Here are those probabilities, for right answers and
-# for wrong ones. The bars of each colour are shares of that kind of answer. This is the paper's Figure
-# 2.
+# for wrong ones. The bars of each colour are shares of that kind of answer. The paper's Figure 2 does
+# the same for its own models.
 
 # %% tags=["hide-input"]
 plots.confidence(studied).show()
@@ -227,11 +229,12 @@ plots.confidence(studied).show()
 sure = analysis.confidence(studied)
 record("AUROC of confidence", {**sure, "n": len(studied)}, "auroc", source=studied)
 scores = pd.DataFrame([sure])[["right", "wrong", "caught", "auroc", "low", "high"]]
-formats = {"right": ".2f", "wrong": ".2f", "AUROC": ".1%", "caught": ".0%"}
-show(scores.rename(columns={"auroc": "AUROC"}), formats)
+headings = {"right": "when right", "wrong": "when wrong", "auroc": "AUROC"}
+formats = {"when right": ".2f", "when wrong": ".2f", "AUROC": ".1%", "caught": ".0%"}
+show(scores.rename(columns=headings), formats)
 
 # %% [markdown]
-# *Right* and *wrong* are the median probabilities. *Caught* is the share of the errors that we would
+# The first two columns are the median probabilities. *Caught* is the share of the errors that we would
 # find by checking only the least confident 5% of answers. The *AUROC* is the chance that a wrong answer
 # is less confident than a right one, so 50% would be no information.
 
@@ -242,11 +245,11 @@ show(scores.rename(columns={"auroc": "AUROC"}), formats)
 # %% [markdown]
 # ## Are the embeddings to blame?
 #
-# The paper suggests that a number which its [sinusoidal probe](probes.ipynb) misses has a poor
-# embedding, and so causes errors. It counts the share
-# of errors that have such an operand. Before we copy that, let us try it on two pretend models. In
-# both, the probe misses half of the numbers. One model errs at random. The other errs three times as
-# often when an operand is missed.
+# The paper's [sinusoidal probe](probes.ipynb) reads a number's value from its embedding, and we say
+# that it *misses* a number if it reads another value. The paper suggests that a missed number has a
+# poor embedding, and so causes errors. It counts the share of errors that have such an operand. Before
+# we copy that, let us try it on two pretend models. In both, the probe misses half of the numbers. One
+# model errs at random. The other errs three times as often when an operand is missed.
 
 # %%
 rng = np.random.default_rng(seed)
@@ -261,15 +264,14 @@ for name, risk in {"no link": 0.01, "threefold": np.where(exposed, 0.03, 0.01)}.
 
 # %% tags=["hide-input"]
 SHARES = {"share_of_errors": ".0%", "base_rate": ".0%", "risk_ratio": ".2f"}
-show(pd.DataFrame(links).T.reset_index(names="planted"), SHARES)
+show(pd.DataFrame(links).T.reset_index(names="pretend model"), SHARES)
 
 # %% [markdown]
 # Even with no link, three errors in four have a missed operand, simply because three *problems* in
 # four do. That is the *base rate*. What tells the two models apart is the *risk ratio*: the error rate
 # with a missed operand, divided by the rate without one. A ratio of 1 means no link.
 #
-# Now the real model. We use the paper's sinusoidal probe, which misses far more numbers than our
-# spectral one, and ask whether problems with such a number go wrong more often.
+# Now the real model. Do problems with a number that the sinusoidal probe misses go wrong more often?
 
 # %% tags=["hide-input"]
 tokens = stored_for("tokens", lm, size)
@@ -308,7 +310,9 @@ by_probe = table2.replace({"task": NOUNS}).drop(columns="missed").set_index("pro
 show(by_probe.loc["sinusoidal"], SHARES)
 
 # %% tags=["remove-input"]
-sentences = [f"That probe misses {len(suspects['sinusoidal'])} numbers."]
+sentences = [
+    f"That probe misses {len(suspects['sinusoidal'])} of {len(spectral):,} numbers."
+]
 for link in by_probe.loc["sinusoidal"].itertuples():
     verdict = (
         "more" if link.low > 1 else "less" if link.high < 1 else "not clearly more"
@@ -317,7 +321,7 @@ for link in by_probe.loc["sinusoidal"].itertuples():
         sentences.append(f"There are too few cases to form a ratio for {link.task}.")
     else:
         sentences.append(
-            f"The {link.task} with one are **{verdict} likely to be wrong**."
+            f"The {link.task} with a missed operand are **{verdict} likely to be wrong**."
         )
 say(*sentences)
 
@@ -327,11 +331,11 @@ say(*sentences)
 # times as often.
 
 # %% [markdown]
-# But a link need not be a cause. The probe may miss mostly large numbers, which are harder to calculate
-# with in any case. As a control, we keep the problems and their answers, and draw a random list of
-# numbers to call missed. It has as many in each hundred as the real list. Both columns of the table are
-# risk ratios: one for the numbers that were really missed, and one for the random lists. The interval
-# holds 95% of the random lists. Their ratio need not be 1, since it shows what size alone does.
+# But a link need not be a cause. The probe misses more numbers of some sizes than of others, and size
+# itself makes a problem harder or easier. So the control is a random list of numbers that is alike in
+# size. It has as many numbers from 0 to 99 as the list of missed ones, as many from 100 to 199, and so
+# on. If such lists give the same risk ratio, then size is enough to explain it. The interval holds 95%
+# of the random lists.
 
 # %% tags=["hide-input"]
 rows = []
@@ -342,11 +346,15 @@ for link in table2.query("probe == 'sinusoidal'").itertuples():
     rows.append(
         {"task": NOUNS[link.task], "missed_numbers": link.risk_ratio, **control}
     )
-show(pd.DataFrame(rows), {"missed_numbers": ".2f", "random_numbers": ".2f"})
+headings = {"missed_numbers": "risk ratio", "random_numbers": "with random lists"}
+table = pd.DataFrame(rows).rename(columns=headings)
+show(table, dict.fromkeys(headings.values(), ".2f"))
 
 # %% [markdown] tags=["default-model"]
 # **Size explains the link.** For differences, random numbers of the same sizes give 1.62, almost the
-# same ratio as the missed ones. So nothing here shows that hard-to-read embeddings cause errors.
+# same ratio as the missed ones. For sums both ratios are below 1, because among their operands the
+# probe misses more of the small, easy ones. So nothing here shows that hard-to-read embeddings cause
+# errors.
 
 # %% [markdown]
 # The direct test is to [change the embeddings](intervention.ipynb), which a later chapter does.
@@ -355,9 +363,9 @@ show(pd.DataFrame(rows), {"missed_numbers": ".2f", "random_numbers": ".2f"})
 
 # %% [markdown] tags=["default-model"]
 # - Granite gets 1,512 of 249,001 sums wrong, and 1,370 of those have the smaller number first.
-# - Its commonest slip is exactly 10, as a clock's would be, and it is unsure when it slips.
-# - Numbers that the paper's probe misses go with wrong differences, but not with wrong sums. Their
-#   size is enough to explain that.
+# - Its commonest slip is exactly 10, and it is unsure when it slips.
+# - A difference is more often wrong if the paper's probe misses one of its operands. The size of those
+#   operands is enough to explain that. For sums we find no such link.
 
 # %% [markdown]
 # - Where the errors lie, and how large they are, says more than their count.

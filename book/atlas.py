@@ -20,8 +20,9 @@
 # Models are trained apart, on different text and with different tokenizers. **Do they arrive at the same
 # picture of numbers?** Read this chapter if you want to compare models, or to add your own.
 #
-# The book's five largely do: their waves have much the same periods. But the decimal notation explains a
-# good part of that likeness, and having the waves does not mean that a model can add.
+# In part. The waves of the book's five models have much the same periods. But the decimal notation and
+# the numbers' sizes explain a good part of their likeness, and having the waves does not mean that a
+# model can add.
 
 # %% tags=["parameters", "hide-cell"]
 results: str = None  # the folder of a sweep of your own, whose models are added
@@ -67,9 +68,9 @@ alike = compare_spaces(spaces, seed=seed)
 study.spectra(spaces)
 
 # %% [markdown]
-# Each line is the [spectrum](fourier.ipynb) of one model's number vectors. A spike is a wave, so spikes that
-# stand above one another are clocks that the models share. The slowest waves, which follow a number's size,
-# are left out.
+# Each line is the [spectrum](fourier.ipynb) of one model's number vectors. A spike is a wave, so spikes
+# that stand above one another are clocks that the models share. The slowest waves, which follow a
+# number's size, are left out.
 
 # %% tags=["remove-input"]
 say(
@@ -112,11 +113,11 @@ notes.show()
 # and the same model untrained.
 
 # %% tags=["hide-input"]
-spiky = measure("sparsity").replace({"real": "numbers", "permuted": "shuffled"})
+spiky = measure("sparsity").replace({"real": "trained", "permuted": "shuffled"})
 plots.comparison(spiky, "sparsity (%)", rows="run", series="case", scale=100)
 
 # %% tags=["remove-input"]
-real = spiky.query("case == 'numbers'").set_index("run").value
+real = spiky.query("case == 'trained'").set_index("run").value
 shuffles = spiky.query("case == 'shuffled'").set_index("run").high
 lookups = spiky.query("case == 'digit lookup'").set_index("run").value
 say(
@@ -150,10 +151,12 @@ say(*(for_probe.format(name, **ranges.loc[name]) for name in named))
 
 # %% [markdown]
 # Where two probes disagree on the same vectors, the lower score tells us about that probe. But a strong
-# probe also reads vectors that have learned nothing, as long as the digits are in them. So we need a test
-# that the digits alone cannot pass. A random digit lookup must fail when
-# [two whole hundreds](extrapolation.ipynb) are hidden at once, or all the numbers that end in either of
-# two digits.
+# probe also reads vectors that have learned nothing, as long as the digits are in them. So we need a
+# test that the digits alone cannot pass. We use the kernel probe, and [hide whole families of
+# numbers](extrapolation.ipynb) from its training. The rows name what is hidden. With all the numbers
+# that end in 7 hidden, a random digit lookup still passes, since the one unknown digit must be 7. With
+# those that end in 2 or in 7 hidden, it can only guess between the two, and gets half. The same goes
+# for one and for two hundreds.
 
 # %% tags=["hide-input"]
 by_test = measure("accuracy by what is held out")
@@ -172,7 +175,7 @@ paired = real.merge(lookup, on=["run", "test"], suffixes=("", "_lookup"))
 paired = paired[paired.test.str.startswith("two")]
 is_ahead = (paired.low > paired.high_lookup).groupby(paired.run).all()
 say(
-    f"With two digits hidden, **{is_ahead.sum()} of the {len(is_ahead)} models** are clearly above a",
+    f"In both of the harder tests, **{is_ahead.sum()} of the {len(is_ahead)} models** are clearly above a",
     "lookup of the same values.",
     "Their vectors hold more than the notation." if is_ahead.any() else "",
 )
@@ -199,14 +202,12 @@ say(
 )
 
 # %% [markdown]
-# Could a poor prompt be to blame for a model's errors? The next test tries three.
-#
 # ## What else can they do?
 #
-# [`numlib report`](reference/report.md) asks every model problems of the same series, in three prompt
-# templates and with longer and longer numbers. A cell is the mean accuracy over those lengths.
-# So it ranks the models, and is no measure of how hard a skill is. A sweep with `report: true` adds
-# its models.
+# [`numlib report`](reference/report.md) gives every model the same problems, with longer and longer
+# numbers. It mixes three prompt templates, so that one poor prompt cannot decide a score. A cell is the
+# mean accuracy over those lengths. So it ranks the models, and is no measure of how hard a skill is. To
+# add your own models here, give your sweep `report: true`.
 
 # %% tags=["hide-input"]
 skills = study.skill_scores()
@@ -219,8 +220,8 @@ print(
 )
 
 # %% [markdown]
-# The last column is what guessing would score, and a blank means that the skill was not run. A model's own
-# report also says at which length of number each skill fails.
+# The last column is what guessing would score. A model that does not even reply in the right form can
+# score less. A model's own report also says at which length of number each skill fails.
 #
 # ## Is it the same picture?
 #
@@ -264,8 +265,9 @@ by_control = simple.pivot_table("rsa", "model", "control", sort=False)
 show(by_control.reset_index(names="RSA of"), dict.fromkeys(by_control, "z.2f"))
 
 # %% [markdown]
-# A pair of models has more in common than notation or size only if its RSA is above all that either of
-# them scores here. That is a low bar, since a mix of the two controls might score more than either.
+# These scores set a bar. Two models have more in common than notation or size only if they are more
+# like each other than either is like a control. That is a low bar, since a mix of the two controls
+# might score more than either.
 
 # %% tags=["remove-input"]
 highest = simple.groupby("model").high.max()
@@ -282,8 +284,8 @@ say(
 # %% [markdown]
 # ## Summary
 #
-# - The book's five models arrive at much the same picture, but notation and size account for a good part
-#   of that.
+# - The book's five models share most of their periods, but notation and size account for a good part of
+#   their likeness. SmolLM3 is more like a random walk than like any of the others.
 # - How well numbers can be read and how well a model calculates are separate questions.
 # - Compare models through what needs no common axes: similarities, periods and accuracies.
 # - Judge a likeness against the notation and size, not only against shuffled values, and remember which

@@ -17,13 +17,13 @@
 # %% [markdown] tags=["language-model", "reads-grids"]
 # # Which parts give the answer?
 #
-# **Which parts of a model write its answer, and are they the same when it is
+# **Which parts of a model write its answer to a sum, and are they the same when it is
 # [wrong](arithmetic.ipynb)?** Read this chapter if you want to learn three common ways to give credit to
 # a model's parts: direct effects, patching and integrated gradients.
 
 # %% [markdown] tags=["default-model"]
 # In granite, the MLPs of the last two blocks write the answer, and their push is missing when it errs.
-# The same attention heads are strong in right and in wrong answers.
+# The attention heads write far less, and the same ones act most in right and in wrong answers.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -91,15 +91,17 @@ for name, its_template in templates.items():
 
 # %% tags=["hide-input"]
 if not problems:
-    raise NotApplicable("No four problems come out the same way twice.")
+    raise NotApplicable("There are too few right or wrong answers to study.")
 parts = {}
 for (name, kind), rows in problems.items():
     parts[f"{NOUNS[name]}, {kind}"] = attribute_heads(lm, rows)
 
 first_name, first = next(iter(parts.items()))
 plots.layer_totals(first).show()
+noun, kind = first_name.split(", ")
 say(
-    f"These are {len(first.difference)} problems ({first_name}), chosen from {origin(table)}."
+    f"These are {len(first.difference)} {noun} that the model gets {kind},",
+    f"chosen from {origin(table)}.",
 )
 
 # %% [markdown]
@@ -115,7 +117,7 @@ say(
 #
 # The rest is the embedding and any biases. `attribute_heads` finds the terms, and refuses a model for which
 # they do not add up. Here are their means, on problems that the model gets right and on those that it gets
-# wrong. A kind with fewer than four problems is left out.
+# wrong. (A row needs at least four problems.)
 
 # %% tags=["hide-input"]
 rows = []
@@ -132,9 +134,10 @@ show(totals, dict.fromkeys(["heads", "MLPs", "rest"], "z.1f"))
 # where the heads add 0.1. In wrong answers, the MLPs' push is gone, or points the wrong way.
 
 # %% [markdown]
-# Is the work done late? We add up the direct effects, ignoring their signs, and take the share of the last
-# quarter of the blocks. An even spread would give a quarter. But late blocks may write the most in any
-# task. So the control is a prompt with no arithmetic, in which the model only has to copy a number.
+# Is the work done late? The early blocks push both ways, and so cancel in the picture. So now we add up
+# the direct effects ignoring their signs, and take the share of the last quarter of the blocks. An even
+# spread would give a quarter. But late blocks may write the most in any task. So the control is a
+# prompt with no arithmetic, in which the model only has to copy a number.
 
 # %% tags=["hide-input"]
 rng = np.random.default_rng(seed)
@@ -226,7 +229,7 @@ for name, column in {"permuted": "shuffled", "copying": "with_copying"}.items():
 if correlations.empty or (correlations.low <= correlations.shuffled).any():
     say("That **does not show** that the same heads are strong in both.")
 elif (correlations.low > correlations.with_copying).all():
-    say("**The same heads are strong in both**, and more alike than in copying.")
+    say("**The same heads are strong in both.** Neither control comes as close.")
 else:
     say("The same heads are strong in right and wrong answers, **but in copying too**.")
 
@@ -245,16 +248,16 @@ else:
 # That takes one run for each head. *Attribution patching* estimates all of them from one gradient.
 # We replace each head's output by $(1 - \alpha)$ times its own plus $\alpha$ times the donor's.
 # The gradient of our measure with respect to $\alpha$, at $\alpha = 0$, estimates the effect of
-# a full swap. In the code, `share` holds every head's $\alpha$.
+# a full swap. In the code, `alphas` holds one for every head.
 
 # %%
 prompts, donors = load_study("layers").trials(lm, task, template, 8, seed)
 donor_heads = torch.tensor(activations(lm, donors, site="heads"))
-share = torch.zeros(lm.num_blocks, lm.num_heads, requires_grad=True)
+alphas = torch.zeros(lm.num_blocks, lm.num_heads, requires_grad=True)
 
 
 def toward_donor(states, rows, layer):
-    by_unit = share[layer].repeat_interleave(states.shape[1] // lm.num_heads)
+    by_unit = alphas[layer].repeat_interleave(states.shape[1] // lm.num_heads)
     return states + by_unit * (donor_heads[layer][rows] - states)
 
 
@@ -265,11 +268,12 @@ first_tokens = [
 with lm.intervene(toward_donor, "heads", layer=range(lm.num_blocks)):
     scores = logits(lm, prompts, np.transpose(first_tokens))
 (scores[:, 0] - scores[:, 1]).mean().backward()
-estimates = share.grad.numpy()
+estimates = alphas.grad.numpy()
 
 # %% [markdown]
-# A gradient is only a straight-line estimate, so we check it. `scan_heads` really patches one
-# head after another.
+# A gradient is only a straight-line estimate, so we check it. `scan_heads` really patches one head
+# after another. A head's *effect* is the change in our measure, in logits. Blue heads move the answer
+# toward the donor's.
 
 # %%
 scan = scan_heads(lm, prompts, donors, seed=seed)
@@ -285,14 +289,13 @@ show(strongest, {"estimate": "z.1f", "effect": "z.1f"})
 print(f"estimates and effects correlate at {scan.estimate.corr(scan.effect):.2f}")
 
 # %% [markdown] tags=["default-model"]
-# Two heads of block 23 stand far above the rest: they carry the operand. Yet they write almost nothing to
-# the output themselves, so the direct effects missed them. The gradient finds the same two, at less than
-# half their true size.
+# Two heads of block 23 stand far above the rest: they carry the operand. Yet in sums they write almost
+# nothing to the output themselves, so the direct effects missed them. The gradient finds the same two,
+# at less than half their true size.
 
 # %% [markdown]
-# Blue heads move the answer toward the donor's. The estimates can be far off in size, so use them to
-# choose heads, and not to measure them. [The manual](reference/circuits.md) goes on to learned masks and
-# subspaces.
+# The estimates can be far off in size, so use them to
+# choose heads, and not to measure them. [The manual](reference/circuits.md) has more ways to search.
 
 # %% [markdown] tags=["needs-gradients-of-the-embeddings"]
 # ## Which tokens matter?
@@ -321,21 +324,22 @@ for steps in (2, 64):
 # The shares must add up to $f(x) - f(x') = 3$. The gap, in either direction, is the
 # *convergence error*, and it tells us whether we took enough steps. With two, we did not.
 #
-# In a model, our baseline is the same prompt with each operand replaced by the *average* number's
-# embedding: a sum of nothing in particular. The other tokens do not change on the way, so
-# the two operands share all the credit. First we check convergence on one sum.
+# In a model, our baseline is the same prompt with each operand replaced by the *average* of the
+# numbers' embeddings, which stands for no number in particular. The other tokens do not change on the
+# way, so the two operands share all the credit. First we check convergence on one sum. The shares must
+# add up to the change in its logit difference, from the baseline to the real prompt.
 
 # %%
 examples = {kind: rows[0] for (name, kind), rows in problems.items() if name == task}
 if not examples:
-    raise NotApplicable("No four problems come out the same way twice.")
+    raise NotApplicable("There are too few right or wrong answers to study.")
 example = next(iter(examples.values()))
 
 rows = []
 for steps in (16, 256):
     found = attribute_tokens(lm, example, fields=(), steps=steps)
     rows.append((steps, found.difference, found.scores.sum(), found.convergence_error))
-columns = ["steps", "to_explain", "sum_of_shares", "convergence_error"]
+columns = ["steps", "change", "sum_of_shares", "convergence_error"]
 show(pd.DataFrame(rows, columns=columns), dict.fromkeys(columns[1:], "z.1f"))
 
 # %% [markdown] tags=["default-model"]
@@ -354,10 +358,10 @@ for kind, prompt in list(examples.items())[: None if size == "full" else 1]:
 plots.token_scores(attributions)
 
 # %% [markdown]
-# A positive bar pushes toward the right answer, and a negative one toward the strongest other
-# token. The grey bar is the convergence error, so ignore any bar that is not much longer. One example is no
-# evidence about sums in general. It also shows the method's limit: a sum depends on both operands
-# *jointly*, so any split between them is partly arbitrary.
+# A positive bar pushes toward the right answer, and a negative one toward the strongest other token.
+# The grey bar at the end is no token, but the convergence error, so ignore any bar that is not much
+# longer. One example is no evidence about sums in general. It also shows the method's limit: a sum
+# depends on both operands *jointly*, so any split between them is partly arbitrary.
 
 # %% [markdown]
 # ## Summary

@@ -22,9 +22,9 @@
 # verdict made, and how little does it take to fix it?**
 
 # %% [markdown] tags=["default-model"]
-# Granite's verdict is made at the last token, in the last third of the layers. Rescaling six attention
-# heads takes unseen pairs of this kind from 52% to 99% right. Yet the fixed model still picks 9.11 when it
-# is asked whether 9.11 or 9.9 is bigger.
+# Granite falls for such pairs, which we call *traps*, in some wordings and not in others. The verdict
+# is made at the last token, in the last third of the layers. Rescaling six attention heads takes unseen
+# traps from 52% to 99% right, though the famous pair itself stays wrong.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -61,9 +61,10 @@ dots = wordings.assign(value=wordings.accuracy, label=wordings.wording.replace(L
 plots.comparison(dots, "right verdicts (%)", "label", "kind", 100)
 
 # %% [markdown]
-# Each row is one way to ask which of two decimals is larger, a *wording*. Call the digits after the point
-# a number's *tail*. A pair is a *trap* if the number with the longer tail is the smaller one, as in 9.11
-# and 9.9. The lines are 95% intervals.
+# Each row is one way to ask which of two decimals is larger, a *wording*. Call the digits after the
+# point a number's *tail*. A pair is a *trap* if the number with the longer tail is the smaller one, as
+# in 9.11 and 9.9. The lines are 95% intervals. The first two wordings are shown below. The others vary
+# the question: they put worked examples before it, end it differently, or send it as a chat message.
 
 # %% [markdown] tags=["default-model"]
 # Granite gets nearly all the other pairs right in every wording. On the traps, the wording decides.
@@ -89,11 +90,11 @@ show(replies)
 # pair is wrong even in the sentence, which works for most traps.
 
 # %% [markdown]
-# Four prompts are an anecdote, so the opening picture draws many pairs, in both orders. It needs both
-# kinds. A model that compares the tails as whole numbers, as one does with software versions, fails every
-# trap and no other pair. A model that guesses fails half of both.
+# Four prompts are an anecdote, so the opening picture draws many pairs, in both orders. We need the
+# other pairs as well as the traps. A model that compares the tails as whole numbers, as one does with
+# software versions, fails every trap and no other pair. A model that guesses fails half of both.
 #
-# We say that a model *has the fault* if it passes two tests. In one wording, it does clearly worse on the
+# We say that a model *has the fault* if two things are true. In one wording, it does clearly worse on the
 # traps than on the other pairs. In another, it clearly beats guessing on both kinds. "Clearly" means that
 # the 95% intervals allow no other reading. Such a model gives us a run that fails and a run that works,
 # which we can compare.
@@ -149,13 +150,13 @@ if has_fault:
     before = study.is_right(lm, traps, failing)
     with lm.intervene(lambda states, rows: good_states[rows], layer=layer):
         after = study.is_right(lm, traps, failing)
-    print(
-        f"of 16 traps, {before.sum()} are right; patched in layer {layer}, {after.sum()}"
-    )
+    print(f"of 16 traps, {before.sum()} are right without the patch")
+    print(f"with the patch in layer {layer}, {after.sum()} are right")
 
 # %% [markdown]
-# The study does the same on more traps, in many layers and at four tokens, which the legend names.
-# The *cue* is the last token before the answer begins, such as the colon of `A:`.
+# The study does the same on more traps, in many layers and at four tokens, which the legend names. The
+# *cue* ends the question, as the colon of `A:` does. The *last token* is the decimal point of the
+# answer that we began. The bands are 95% intervals.
 
 # %% tags=["hide-input"]
 if has_fault:
@@ -197,7 +198,7 @@ if has_fault:
     dots = units.assign(value=units.accuracy, label=labels).replace("picked", "leading")
     plots.comparison(dots, "right verdicts on traps (%)", "label", "method", 100).show()
     unpatched = results["units"].iloc[0]
-    print(f"unpatched, {unpatched.accuracy:.0%} of these {unpatched.n} traps are right")
+    print(f"this half has {unpatched.n} traps; unpatched: {unpatched.accuracy:.0%}")
 
 # %% [markdown] tags=["default-model"]
 # A few heads and neurons carry the verdict. Patching sixteen leading heads, or sixteen leading neurons,
@@ -206,11 +207,12 @@ if has_fault:
 # %% [markdown]
 # ## A small fix
 #
-# A patch needs the run that works, so it is no cure. We want an edit of the model, which works on
-# any text with no second prompt. So we search for heads whose output we can multiply by a *factor*:
-# 0 switches a head off, and 2 doubles it. Gradients propose one head at a time, and a real pass
-# decides. The *loss* that it measures is high when the model prefers the wrong tail, and when
-# ordinary text surprises it more than before. A head is kept if it cuts that loss by at least 5%.
+# A patch needs the run that works, so it is no cure. We want an edit of the model, which works on any
+# text with no second prompt. So we search for heads whose output we can multiply by a *factor*: 0
+# switches a head off, and 2 doubles it. We judge an edit by a *loss*, which is high if the model
+# prefers the wrong tail, or predicts ordinary text worse than before. The loss's gradient suggests one
+# head at a time. We then really rescale that head, and keep the change if it cuts the loss by at least
+# 5%.
 #
 # Each row below adds one head to those above it, and gives the accuracy so far.
 
@@ -222,7 +224,7 @@ if has_fix:
 
 # %% [markdown] tags=["default-model"]
 # The first head helps with the traps, but leaves a quarter of the other pairs wrong. The next two heads
-# undo that harm.
+# undo that harm. The last two win more traps, and give back a few of the other pairs.
 
 # %% [markdown]
 # These need not be the heads that patching ranked first. Patching finds where two runs differ, while the
@@ -238,8 +240,8 @@ if has_fix:
 
 # %% [markdown] tags=["default-model"]
 # The fix puts two of the three wrong answers right. But **granite still says that 9.11 is bigger than
-# 9.9** in the question, the very wording that the fix was made for. Nothing in the search favoured that
-# pair.
+# 9.9** in the question, the very wording that the fix was made for. The search drew its pairs at
+# random, and gave that one no special weight.
 
 # %% [markdown]
 # ## Does the fix hold on new numbers?
@@ -287,8 +289,8 @@ show(pd.DataFrame(rows), {"accuracy": ".0%"})
 
 # %% [markdown]
 # Last, what might the fix harm? We test the other pairs, the traps in the wording that works, and sums.
-# In "whole answers", we do not begin the answer for the model. The *gain* is in percentage points, and each
-# test has its number of problems in brackets.
+# "Whole answers" are traps in the wording that fails, where we do not begin the answer for the model.
+# The *gain* is in percentage points, and each test has its number of problems in brackets.
 
 # %% tags=["hide-input"]
 if has_fix:
@@ -333,15 +335,15 @@ plots.comparison(dots, "right verdicts on traps (%)", "model", "end", 100)
 # ## Summary
 
 # %% [markdown] tags=["default-model"]
-# - Granite leans toward the longer tail when it is asked a question, and seldom when it completes a
+# - Granite often picks the longer tail when it is asked a question, and seldom when it completes a
 #   sentence.
 # - The two wordings part ways at the last token, in the last third of the layers.
 # - Rescaling six heads gets 99% of unseen traps right. The famous pair is still wrong in the question.
 
 # %% [markdown]
-# To study a fault like this, separate the traps from the other pairs, or a wrong rule looks like a fair
-# score. Then test the fix on numbers that played no part in finding it, and on what it should leave
-# alone.
+# To study a fault like this, score the traps apart from the other pairs. A model with a wrong rule can
+# still get most pairs right. Then test the fix on numbers that played no part in finding it, and on
+# what it should leave alone.
 #
 # This search needed right answers. The [next chapter](repair.ipynb) fits a repair to the model's own
 # answers instead.

@@ -21,10 +21,10 @@
 # its weights have often been rounded to save memory. **What do those two things do to its sums, and what
 # can we do about it?**
 
-# %% [markdown] tags=["default-model"]
-# Granite's long sums fail where its tokenizer cuts the numbers out of line, and thousands separators mend
-# most of those, though they do not help every kind of sum. Plain rounding to 4 bits takes its wrong short
-# sums from 0.5% to between 4.2% and 11.5%, depending on the luck of the rounding.
+# %% [markdown] tags=["precomputed"]
+# Granite gets most long sums wrong when their numbers differ in length, and thousands separators fix
+# most of those. It gets only 0.5% of short sums wrong, but with its weights rounded to 4 bits, that
+# grows to between 4.2% and 11.5%.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -95,6 +95,7 @@ def cut(text):
     return "|".join(tokens)
 
 
+print(f"{'plain':>12}   {'separators':>14}")
 for number in (78412, 56390, 78412 + 56390):
     print(f"{cut(str(number)):>12}   {cut(f'{number:,}'):>14}")
 
@@ -118,14 +119,14 @@ sums["separators"] = ask(lm, separated).correct
 right = sums.groupby("case", sort=False)[["plain", "separators"]].sum()
 show(right.assign(out_of=6).reset_index())
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## Separators do not help every sum
 #
 # The opening picture fits the prediction. But each of its rows is a mean over lengths that we chose, and a
 # mean can hide both gains and losses. So here is each kind of sum by itself. The *gain* is the percentage
 # points that separators add, on the same sums. The digits are those of the first operand.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 gains = results.separator_gains(answers)
 results.gain_figure(gains).show()
 
@@ -134,27 +135,27 @@ columns = ["sums", "gain", "low", "high", "plain", "separators"]
 show(kinds[columns], {"gain": "+z.0f", "plain": ".0%", "separators": ".0%"})
 print(f"each row has {len(answers) // len(gains)} sums")
 
-# %% [markdown] tags=["default-model"]
-# **Where the cuts are out of line, separators gain granite 30 to 77 points**, in seven kinds of sum out of
-# eight. The exception is a four-digit number plus a three-digit one. Granite already gets 80% of those right, which
-# we did not predict.
+# %% [markdown] tags=["precomputed"]
+# **Where the cuts are out of line, separators gain granite 30 to 77 points**, in seven kinds of sum out
+# of eight. The exception is a four-digit number plus a three-digit one. Granite already gets 80% of
+# those right, which we did not predict.
 #
 # Where the cuts line up, there is no steady gain. Separators win 17 points at 4 digits, and **lose 20
-# points at 6**, where the plain cuts already fall between the thousands. With twelve intervals, one may
-# exclude zero by luck, so those two results are less sure than the large gains.
+# points at 6**, where the plain cuts already fall between the thousands. Among twelve intervals, luck
+# alone often puts one clear of zero, so those two results are less sure than the large gains.
 #
-# Plain accuracy runs from 0% to 88% among the kinds. So no mean of ours says how often your own sums will
-# fail.
+# Plain accuracy runs from 0% to 88% among the kinds. So how often your own sums fail depends on which
+# kinds you have.
 #
-# Our control is `SmolLM2-360M-Instruct`, which reads and writes one digit at a time. It has no cuts to misplace, so
-# separators should gain it nothing.
+# Our control is `SmolLM2-360M-Instruct`, which reads and writes one digit at a time. It has no cuts to
+# misplace, so separators should gain it nothing.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-360M-Instruct"
 control = results.separator_gains(stored("deployment-separators", SMOLLM2))
 results.gain_figure(control).update_xaxes(title="gain in SmolLM2 (points)")
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # That prediction fails. SmolLM2's three cases look much alike, as they should, but separators help it in
 # eight of the nine kinds with 5 digits or more. So lining up the cuts is not all that separators can do.
 # Perhaps they show which place a digit is in, without any counting; we have not tested that.
@@ -224,7 +225,7 @@ change = study.paired_gain(before, after)
 record("gain from rounding to 3 bits", change | {"n": len(after)}, "gain")
 say(
     f"In this run of {literal(model)}, **{before.sum()} of {len(before)} sums are right before rounding,",
-    f"and {after.sum()} with 3 bits.** The change is {100 * change['gain']:+z.0f} points",
+    f"and {after.sum()} after it.** The change is {100 * change['gain']:+z.0f} points",
     f"(95% interval {100 * change['low']:+z.0f} to {100 * change['high']:+z.0f}).",
 )
 
@@ -232,12 +233,12 @@ say(
 # That is one draw, and its interval allows only for the choice of sums. The command
 # `numlib measure rounding --model NAME` tries 8 and 4 bits in eight draws, each with sums of its own.
 
-# %% [markdown] tags=["default-model"]
-# Here are its results for our two models. The rows with 16 bits have the original weights. Each interval is
-# taken over the draws, so it allows for the luck of both the rounding and the sums. The *range* runs from the
-# best draw to the worst.
+# %% [markdown] tags=["precomputed"]
+# Here are its results for our two models. The rows with 16 bits have the original weights, so their
+# draws differ only in their sums. Each interval is taken over the draws, so it allows for the luck of
+# both the rounding and the sums. The *range* runs from the best draw to the worst.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 MODELS = {"granite": model, "SmolLM2": SMOLLM2}
 tables = [stored("deployment-bits", MODELS[name]).assign(model=name) for name in MODELS]
 by_bits = pd.concat(tables, ignore_index=True)
@@ -249,9 +250,11 @@ table = results.by_row(by_bits, "error_rate", "run")
 table["range"] = results.ranges(by_bits, "error_rate", "run", ".1%")
 show(table.rename(columns={"mean": "wrong"}), {"wrong": ".1%"})
 for row in by_bits.query("bits == 4 and draw == 0").itertuples():
-    print(f"{row.model}: {row.n} sums in a draw; {row.error_rate:.1%} wrong in draw 0")
+    print(
+        f"{row.model}: {row.n} sums in a draw; draw 0 at 4 bits: {row.error_rate:.1%}"
+    )
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # With 8 bits, neither model changes clearly. **With 4 bits, granite gets about fourteen times as many sums
 # wrong**, on average. But the draws differ widely: the best gets 4.2% wrong, llama.cpp's own gets 5.3%, and
 # the worst 11.5%. So one rounding says little about the next. SmolLM2 goes from 21% wrong to 30%. Its draws
@@ -263,7 +266,7 @@ for row in by_bits.query("bits == 4 and draw == 0").itertuples():
 # People usually judge a rounded model by its *perplexity* on ordinary text: how many tokens it is in effect
 # choosing among, at each step. Would that have warned us? Here is its rise above the original's.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 rounded = by_bits[by_bits.bits < 16].assign(rise=by_bits.ratio - 1)
 table = results.by_row(rounded, "rise", "run")
 table["range"] = results.ranges(rounded, "rise", "run", "+z.0%")
@@ -277,7 +280,7 @@ for column, measure in (("rise", "perplexity"), ("error_rate", "sums")):
         f"and gets {worst.error_rate:.1%} of the sums wrong.",
     )
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Perplexity warns that there is damage. But its rise of 48% does not suggest fourteen times the errors, and
 # it does not pick out the draw that adds worst. For that you have to ask for some sums.
 
@@ -286,7 +289,7 @@ for column, measure in (("rise", "perplexity"), ("error_rate", "sums")):
 #
 # If rounding harms the sums, the first suspects are the number embeddings. We round them, train the
 # [spectral probe](probes.ipynb) on the rounded vectors, and let it read values that it has not seen.
-# Sixteen bits is as good as no rounding.
+# The row for 16 bits is the baseline.
 
 # %%
 emb = load_embeddings(model, revision)
@@ -330,18 +333,18 @@ with rounding.rounded(rounding.everything, bits=3) as originals:
         print(f"sparing {name}: {right.sum()} of {len(right)} right")
 
 # %% [markdown]
-# `numlib measure rounding` does this at 4 bits, in each of its draws. It tries the cheap cure in full, by
-# sparing the number embeddings together with 200 *leading* neurons. Those are the ones that
-# [the search for the neurons that add](neurons.ipynb) ranks first. The control has as many random neurons of
-# the same blocks in their place.
+# `numlib measure rounding` does this at 4 bits, in each of its draws. It tries the cheap cure in full,
+# by sparing the number embeddings together with 200 *leading* neurons. Those are the 200 that [matter
+# most for adding](neurons.ipynb). The control has as many random neurons of the same blocks in their
+# place.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Each small dot compares two runs with the same draw and the same sums. Its *gain* is the percentage points
 # of sums that sparing wins back. Sparing everything gives the original model, so that row is the whole
 # damage. The column *weights* is the share of the weights that are spared.
 
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 def show_sparing(name):
     parts = stored("deployment-parts", MODELS[name])
     gains = results.sparing_gains(parts)
@@ -364,35 +367,36 @@ def show_sparing(name):
 
 show_sparing("granite")
 
-# %% [markdown] tags=["default-model"]
-# **The cheap cure works in part.** The embeddings and the leading neurons are 0.5% of granite's weights, and
-# sparing them wins back 2.8 of the 7.2 points that it loses. Most of that is due to the neurons: with random
-# ones in their place, there is no clear gain. Sparing the later half of the blocks wins back nearly
-# everything, but that is 35% of the weights. Gains overlap, so they do not add up.
+# %% [markdown] tags=["precomputed"]
+# **The cheap cure works in part.** The embeddings and the leading neurons are 0.5% of granite's
+# weights, and sparing them wins back 2.8 of the 7.2 points that it loses. Most of that is due to the
+# neurons: with random ones in their place, there is no clear gain. Sparing the later half of the blocks
+# wins back nearly everything, but that is 35% of the weights. (The two halves leave out the table of
+# embeddings.) Gains overlap, so they do not add up.
 #
-# Those 200 neurons are enough for most of granite's sums, so why is it not enough to spare them? They were
-# enough with all the other neurons at the last token replaced by their averages, and the rest of the model
-# exact. Here the other neurons are active and rounded, and so are the attention heads. We have not tested
-# which of those causes the remaining errors.
+# In [the chapter on neurons](neurons.ipynb), those 200 did most of granite's sums by themselves. So why
+# does sparing them leave so many errors? There, the other neurons were held still, and the rest of the
+# model was exact. Here the other neurons are active and rounded, and so are the attention heads. We
+# have not tested which of those causes the remaining errors.
 #
-# We ran the same search in SmolLM2. Its 200 leading neurons are not enough for most of its sums, so we cannot
-# say that they are where it adds.
+# We ran the same search in SmolLM2. Its 200 leading neurons are not enough for most of its sums, so we
+# cannot say that they are where it adds.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 show_sparing("SmolLM2")
 
-# %% [markdown] tags=["default-model"]
-# The pattern is similar, but less sure. The cheap cure wins back 3.8 of SmolLM2's 9.0 points, with an interval
-# that reaches almost to zero. The later blocks again matter more than the earlier ones.
+# %% [markdown] tags=["precomputed"]
+# The pattern is similar, but less sure. The cheap cure wins back 3.8 of SmolLM2's 9.0 points, with an
+# interval that reaches almost to zero. The later blocks again matter more than the earlier ones.
 
 # %% [markdown]
 # ## Checking a model as it is run
 #
 # A server can add faults of its own. It may cut numbers with the wrong tokenizer. Or it may apply a
 # *repetition penalty*, which discourages any token that is already in the text, and so discourages
-# copying a number. One command tests a served model, tries changes such as separators on fresh problems,
-# and
-# [checks whether the tokenizer, a penalty or the rounding is at fault](reference/served.md#what-went-wrong-in-serving):
+# copying a number. One command tests a served model, tries changes such as separators on fresh
+# problems, and [checks whether the tokenizer, a penalty or the rounding is at
+# fault](reference/served.md#what-went-wrong-in-serving):
 #
 # ```bash
 # numlib report MODEL http://127.0.0.1:8080/v1 --out served
@@ -400,7 +404,7 @@ show_sparing("SmolLM2")
 #
 # ## Summary
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # - Granite's tokenizer cuts digits from the left, which spoils most sums whose numbers differ in length.
 #   Separators gain 30 to 77 points on seven of those eight kinds. Where the cuts already line up, they can
 #   lose as well as gain.

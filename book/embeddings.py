@@ -46,8 +46,9 @@ emb = load_numbers(model, revision, device=device, dtype=dtype)
 plots.similarity(emb).update_layout(height=400)
 
 # %% [markdown]
-# Each cell compares the vectors of two numbers. The brighter it is, the more they point the same
-# way. The measure is the cosine of their angle, after subtracting the mean of all the vectors.
+# Each cell compares the vectors of two numbers, for the first 130. The brighter it is, the more they
+# point the same way. The measure is the cosine of their angle, after subtracting the mean of all the
+# vectors.
 
 # %% [markdown] tags=["default-model"]
 # The bright band along the diagonal says that neighbours are alike. The thin lines parallel to it
@@ -58,9 +59,10 @@ plots.similarity(emb).update_layout(height=400)
 # ## Where the vectors come from
 
 # %% [markdown] tags=["language-model"]
-# A model never sees the number 347. A *tokenizer* cuts the text into pieces, called *tokens*, and the
-# model looks up each token's embedding in a table. The vectors then pass through a stack of *blocks*,
-# which work out the next token. This chapter is about the table alone, which is lit below.
+# To a model, 347 is a piece of text like any other. A *tokenizer* cuts the text into pieces, called
+# *tokens*, and the model looks up each token's embedding in a table. The vectors then pass through a
+# stack of *blocks*, which work out the next token. This chapter is about the table alone, which is lit
+# below.
 
 # %% tags=["language-model", "remove-input"]
 load_study("diagram").transformer({"embeddings": None})
@@ -70,9 +72,9 @@ load_study("diagram").transformer({"embeddings": None})
 # order in it was learned from text.
 #
 # Only a number that is one token has an embedding. Some tokenizers keep every number up to 999 whole,
-# and some keep the common ones. Others spell out each digit, so their table has nothing for 347. If you
-# choose such a model, this book runs it, and takes the vector that one of its blocks makes at the last
-# digit.
+# and some keep the common ones. Others spell out each digit, so their table has nothing for 347. For a
+# model of that kind, numlib uses the vector that [one of its
+# blocks](reference/probing.md#which-tokens-are-read) makes at the number's last digit.
 
 # %% tags=["remove-input"]
 absent = np.ptp(emb.values) + 1 - len(emb)
@@ -90,8 +92,7 @@ say(
 
 # %% [markdown]
 # Shaded sentences like that one are written by the chapter's code. To get them for a model of your own,
-# change the
-# parameters, which are folded at the top of each chapter.
+# change the parameters, which are folded at the top of each chapter.
 #
 # ## Are neighbours really alike?
 #
@@ -125,9 +126,9 @@ counts = [
 show(pd.DataFrame(counts).rename(columns={"n": "numbers"}), {"near_in_value": ".1%"})
 
 # %% [markdown] tags=["default-model"]
-# **For 97% of numbers, the most similar vector belongs to a near neighbour.** Chance gives 1%, and
-# shared digits alone give 38%. So granite has learned which numbers are close, beyond how they are
-# spelt.
+# **For 97% of numbers, the most similar vector belongs to a near neighbour.** The shuffled vectors give
+# 1%, and shared digits alone give 38%. So granite has learned which numbers are close, beyond how they
+# are spelt.
 
 # %% [markdown]
 # ## What a clock looks like
@@ -155,9 +156,8 @@ plots.components(principal_components(planted, n=6))
 #
 # PCA has found all that we planted. The first component is the line, the next four are the clocks'
 # waves, and the sixth is noise. But the two clocks are equally strong, so it has mixed them. The
-# visible swings have period 100,
-# and the wave of period 10 splits each curve into strands, since it shifts each last digit by its own
-# amount. Drag across a panel to zoom in.
+# visible swings have period 100. The wave of period 10 is too fast to follow at this scale, so it shows
+# as a thickening of those curves. Drag across a panel to zoom in on it.
 #
 # ## The main directions
 #
@@ -169,9 +169,9 @@ plots.components(principal_components(planted, n=6))
 plots.components(principal_components(emb, n=8))
 
 # %% [markdown] tags=["default-model"]
-# The first three components change slowly, so they follow a number's size. They turn sharply only where
-# the numbers gain a digit. **The others swing up and down and split into strands, as our planted clocks
-# did.**
+# Over the numbers of three digits, the first three components change slowly: a slope, an arch and one
+# long wave. Together they tell a number's rough size. **Most of the others swing about once in every
+# hundred numbers, as our planted clock did.**
 
 # %% [markdown]
 # The shuffled control has exactly the same vectors, and so the same shares of variance. Only their
@@ -183,14 +183,13 @@ plots.components(principal_components(emb.shuffled(seed), n=2))
 # %% [markdown] tags=["needs-values-that-lie-close-together"]
 # ## Are there fast clocks?
 #
-# A clock of period 10 is too fast to see in those panels, so we count again. We take the first 16
-# components, and correlate each with itself 10 numbers later. If that correlation is stronger than
-# ±0.5, the component *repeats after 10*. That is the table's first count.
+# A clock of period 10 is too fast to see in those panels, so we count again. Its hand points the same
+# way after 10 numbers, and the opposite way after 5. So we correlate each of the first 16 components
+# with itself 10 numbers later, and also 5 numbers later.
 #
-# A slow curve passes that test too, since it hardly moves in ten numbers. A fast clock goes away and
-# comes back: its hand is the same after 10 numbers, but opposite after 5. So the second count is the
-# one that matters. A component *turns within 10* if its correlation after 10 numbers is above 0.5, and
-# at least 0.25 higher than after 5.
+# A slow curve hardly moves in ten numbers, so both of its correlations are high. We count a component
+# as a *fast clock* only if it goes away and comes back. Its correlation after 10 numbers must be above
+# 0.5, and at least 0.25 higher than after 5.
 
 
 # %% tags=["hide-input"]
@@ -217,8 +216,8 @@ counts = pd.DataFrame(rows, columns=["data", "n", "repeat_after_10", "turn_withi
 
 record("components that repeat after 10", counts, "repeat_after_10", "data")
 record("components that turn within 10", counts.head(1), "turn_within_10")
-headings = {"data": "vectors", "n": "components"}
-show(counts.replace("permuted", "shuffled").rename(columns=headings))
+headings = {"data": "vectors", "n": "components", "turn_within_10": "fast clocks"}
+show(counts[list(headings)].replace("permuted", "shuffled").rename(columns=headings))
 
 # %% [markdown] tags=["default-model"]
 # **Of granite's first 16 components, 6 hold a fast clock.** After shuffling, none does.
@@ -226,12 +225,12 @@ show(counts.replace("permuted", "shuffled").rename(columns=headings))
 # %% [markdown] tags=["needs-whole-numbers"]
 # ## A closer look
 #
-# To see a fast clock, zoom in. Here is one component at a time, with each number coloured by its last
-# digit. Move the slider. Where dots of one colour line up at one height, the component depends on
-# the last digit.
+# To see a fast clock, zoom in. Here is one component at a time. A dot's height, or *score*, is how far
+# the number's vector lies along it, and the colour is the number's last digit. Move the slider. A fast
+# clock shows as a zigzag that repeats with the colours.
 
 # %% tags=["hide-input"]
-plots.component_browser(principal_components(emb, n=16)).show()
+plots.component_browser(principal_components(emb, n=16), first=100).show()
 
 # %% [markdown] tags=["default-model"]
 # Even the first component, which mostly falls with size, jumps at the multiples of ten. For a clock,
@@ -253,7 +252,7 @@ plots.component_browser(principal_components(emb, n=16)).show()
 # ## Exercises
 #
 # 1. Raise the planted `noise` until the clocks vanish from the first six components.
-#    Predict first: does a larger `width` make that happen sooner or later?
+#    Predict first: with more dimensions, say `width=256`, does that happen sooner or later?
 # 2. GPT-2 has one token for `"42"` and another for `" 42"`. Load
 #    `openai-community/gpt2` with `prefix=" "`, and draw `plots.coverage`. Which numbers keep a token,
 #    and why those?

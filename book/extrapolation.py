@@ -22,8 +22,9 @@
 # it was trained on.
 
 # %% [markdown] tags=["default-model"]
-# Our "kernel" probe can: with 50 consecutive numbers hidden, it still reads 99.4% of granite's. It also
-# passes tests that a lookup by digit must fail, so the vectors hold more than the notation.
+# Our "kernel" probe can: with 50 consecutive numbers hidden, it still reads 99.4% of granite's. It even
+# reads numbers whose first or last digit it has never met. So the embeddings hold more than how a
+# number is written.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -76,34 +77,35 @@ plots.comparison(dots.query("data == 'model'"), axis, "held_out", "probe", 100).
 say(f"These are from {origin(table)}, on {len(y)} values, with 95% intervals.")
 
 # %% [markdown]
-# Each row hides some numbers from the probes, and then asks for them. The digit probe and the spectral
-# probe are [from before](probes.ipynb), and this chapter builds the kernel probe.
+# Each row's label says which numbers we hid from the probes, before asking for those very numbers. The
+# digit probe and the spectral probe are [from before](probes.ipynb), and this chapter builds the kernel
+# probe.
 #
 # | Held out | For example | The probe never sees |
 # |---|---|---|
 # | runs of 50 | 350 to 399 | a number's neighbours |
-# | a hundred | 300 to 399 | one of the first digits |
-# | two hundreds | 200 to 399 | two of the first digits |
-# | a last digit | all that end in 7 | one of the last digits |
-# | two last digits | all that end in 2 or 7 | two of the last digits |
+# | a hundred | 300 to 399 | one of the ten first digits |
+# | two hundreds | 200 to 399 | two of the ten first digits |
+# | a last digit | all that end in 7 | one of the ten last digits |
+# | two last digits | all that end in 2 or in 7 | two of the ten last digits |
 
 # %% [markdown] tags=["default-model"]
-# The kernel probe reads at least nineteen values in twenty in every test. The other two fall as more is
-# hidden, and with two hundreds held out they read fewer than one in five.
+# The kernel probe reads at least nineteen values in twenty in every test. The other two do well only on
+# random values, and with two hundreds held out they read fewer than one in five.
 
 # %% [markdown]
 # ## Turning the probe round
 #
-# So far a probe has gone from the vector to the number. With a thousand dimensions and a
-# thousand examples, it can lean on all sorts of accidents that hold only near the training
-# values. Let us go the other way: *predict each number's vector*, and give a new vector to
-# the nearest prediction.
+# So far a probe has gone from the vector to the number. With a thousand dimensions and a thousand
+# examples, it can lean on all sorts of accidents that hold only near the training values. Let us go the
+# other way: *predict each number's vector*. To read a vector, we then name the number whose prediction
+# is nearest to it.
 #
-# We plant a *digit lookup*, which adds up one random vector for each digit in each place,
-# and we hide all of 350 to 399. Still, 372 has something in common with 312, with 172 and
-# with 374. Counting shared digits gives a *kernel*, a measure of how alike two numbers
-# are. With it we predict a hidden vector as a weighted sum of the seen ones, in which similar numbers
-# weigh most. This is kernel ridge regression.
+# We plant a *digit lookup*, which adds up one random vector for each digit in each place, and we hide
+# all of 350 to 399. Still, 372 has something in common with numbers that we do see, such as 312, 172
+# and 874. Counting shared digits gives a *kernel*, a measure of how alike two numbers are. With it we
+# predict a hidden vector as a weighted sum of the seen ones, in which similar numbers weigh most. This
+# is kernel ridge regression.
 
 # %%
 planted = plant_digits(noise=0.5, seed=seed)
@@ -118,7 +120,7 @@ among_seen = kernel[~hidden][:, ~hidden] + np.eye(950)
 coefficients = np.linalg.solve(among_seen, planted.vectors[~hidden])
 predicted = kernel[:, ~hidden] @ coefficients
 
-# Give each hidden vector to the number whose prediction is nearest.
+# For each hidden vector, name the number whose prediction is nearest.
 distances = np.linalg.norm(planted.vectors[hidden, None] - predicted, axis=2)
 guesses = distances.argmin(axis=1)
 print(f"{(guesses == n[hidden]).sum()} of 50 exactly right")
@@ -152,8 +154,9 @@ print(f"{(probe.predict(planted.vectors[hidden]) == guesses).mean():.0%} are the
 #
 # </details>
 #
-# We developed this probe on the embeddings of [the atlas's](atlas.ipynb) models, so its scores there are not a fresh
-# test. On [six other models](reference/methods.md#the-kernel-probe) it does less well.
+# We developed this probe on the embeddings of the book's default model and [three others](atlas.ipynb),
+# so its scores on those are not a fresh test. On [six other
+# models](reference/methods.md#the-kernel-probe) it does less well.
 #
 # We hold out 50 consecutive values, which we call a *run*, and do so for each run in turn. The weights are
 # learned afresh each time.
@@ -176,37 +179,36 @@ say(
 )
 
 # %% [markdown]
-# Each dot is a number's *margin*: its own score less that of the best other candidate. A dot
-# below zero is a miss, and the table lists the first misses. The interval is wider than so many values
-# suggest. Values that are hidden together tend to succeed or fail together, so they count as
-# fewer independent trials.
+# Each dot is a number's *margin*, which says how much better its vector fits its own prediction than
+# any other. A dot below zero is a miss, and the table lists the first misses. The accuracy's interval
+# may look wide for so many values. But values that are hidden together tend to succeed or fail
+# together, so they count as fewer independent trials.
 
 # %% [markdown] tags=["language-model", "default-model"]
-# The few misses are at the far left. When the first run is held out, the probe has never seen a number of one
-# digit, and nothing tells it what those look like.
+# The few misses are at the far left. When the first run is held out, the probe has never seen a number
+# of one digit, and nothing tells it what those look like.
 
 # %% [markdown]
 # ## Is that more than the notation?
 #
 # A high score is easy to over-read. The probe is built on decimal digits, so it should do well on *any*
 # code by digit. One control is therefore our random lookup, which does not know that 4 lies next to 5.
-# Another is the same model before training, whose embeddings are noise. (If a model reads numbers digit by
-# digit, we probe a state. That mixes the digits' vectors even before training.)
+# The others are the model before training, and its vectors shuffled among the values. Where those are
+# mere noise, we put them only to the first two tests.
 
 # %% tags=["hide-input"]
 plots.comparison(dots.query("probe == 'kernel'"), axis, "held_out", "data", 100)
 
 # %% [markdown] tags=["default-model"]
-# The lookup nearly keeps up with granite until two digits are hidden at once. Then it falls to about
-# half, while granite hardly drops. The untrained model reads nothing.
+# The lookup nearly keeps up with granite until two of the ten digits are hidden from one place. Then it
+# falls to about half, while granite hardly drops. The untrained model reads nothing.
 
 # %% [markdown]
-# The lookup can pass the test of a whole hundred *by elimination*: a first digit that the
-# probe has never seen must be the one that is missing. That is why we also hide two at
-# once. Between two unseen digits a lookup can only guess, and is right half of the time.
-# To beat that, the vectors must say something about the digits themselves, such as which
-# is larger or which is even. Hiding two digits at a time gives only five separate trials, so even a
-# perfect score has a long whisker there.
+# The lookup can pass the test of a whole hundred *by elimination*: a first digit that the probe has
+# never seen must be the one that is missing. That is why we also hide two at once. Between two unseen
+# digits a lookup can only guess, and is right half of the time. To beat that, the vectors must say
+# something about the digits themselves, such as which is larger or which is even. Hiding two of the ten
+# digits at a time gives only five separate trials, so even a perfect score has a long whisker there.
 
 # %% tags=["remove-input"]
 kernel_rows = table.query("probe == 'kernel'")
@@ -286,12 +288,13 @@ show(mixes["model"][["kind", "share", "low", "high"]], {"share": ".0%"})
 
 # %% [markdown] tags=["default-model"]
 # - The kernel probe reads 99.4% of granite's numbers without having seen their neighbours.
-# - With two digits hidden, it still reads nearly all, where a random lookup by digit gets half.
+# - With two of the ten digits hidden from one place, it still reads nearly all, where a random lookup
+#   by digit gets half.
 # - More of the vectors' variance goes with a number's size than with its digits.
 
 # %% [markdown]
-# When you report a probe's score, say what was held out: random values test interpolation, and runs test
-# extrapolation.
+# When you report a probe's score, say what was held out: random values test interpolation, and runs
+# test extrapolation. Only hidden digits test whether there is more in the vectors than the notation.
 #
 # That a probe can read the value does not show that the *model* uses it. The
 # [next chapter](attribution.ipynb) asks which parts of the model make its answer.

@@ -21,8 +21,8 @@
 # [embeddings](embeddings.ipynb). **Which periods does a model use?**
 
 # %% [markdown] tags=["default-model"]
-# Granite's strongest periods are 100, 2, 3, 5, 10 and 4. Decimal notation explains all of them but 3,
-# which no single digit shows.
+# Granite's strongest periods are 100, 2, 3, 5, 10 and 4. All of them but 3 can be read off a number's
+# last two digits, so only the clock of period 3 goes beyond how numbers are written.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -77,10 +77,10 @@ plots.spectrum(waves, spectrum(emb.shuffled(seed))).update_layout(height=340)
 
 # %% [markdown]
 # This is the *spectrum* of the number vectors. A spike at *frequency* $f$ is a wave of period
-# $T = 1/f$, and its height is the wave's strength. Anything that changes slowly with a number's size
-# shows at the far left. The grey line is the same vectors, shuffled among the values. The picture tries
-# only evenly spaced frequencies, so a period that falls between two of them, such as 3, looks weaker
-# than it is.
+# $T = 1/f$, and its height is the wave's strength. So a spike at 0.25 has the period 4. Anything that
+# changes slowly with a number's size shows at the far left. The grey line is the same vectors, shuffled
+# among the values. The picture tries only evenly spaced frequencies, so a period that falls between two
+# of them, such as 3, looks weaker than it is.
 
 # %% [markdown] tags=["language-model"]
 # We are still at the model's entrance, and no block has run yet.
@@ -99,7 +99,8 @@ load_study("diagram").transformer({"embeddings": "which waves\nare in them?"})
 #
 # The complex exponential is a short way to try the cosine and the sine at once. Waves of other
 # frequencies cancel, and what is left is the *amplitude* of this one. NumPy's FFT does that for all
-# frequencies at once. Let us plant the periods 4 and 25, and search one coordinate for them.
+# frequencies at once. Let us make up vectors in which the periods 4 and 25 are planted, and search one
+# coordinate for them.
 
 # %%
 planted = plant_embeddings(periods=(4, 25), noise=0.05, trend=0, seed=seed)
@@ -116,8 +117,9 @@ print("periods found:", np.sort(len(column) / strongest))
 #
 # ## The spectrum of real vectors
 #
-# Even noise has a highest point. So we fit each wave at its exact frequency, and list it only if it
-# stands out from noise and from the frequencies around it. Here are the strongest, in order.
+# Even the spectrum of noise has peaks. So we list a peak only if it stands out from noise, and from the
+# frequencies around it. We then find its exact frequency, and measure its amplitude there. Here are the
+# strongest, in order.
 
 # %% tags=["hide-input"]
 peaks = waves.peaks(8)
@@ -130,8 +132,8 @@ ranks = range(1, len(leading) + 1)
 record("leading period", leading.assign(rank=ranks), "period", "rank")
 
 # %% tags=["remove-input"]
-named = ", ".join(f"{period:.3g}" for period in leading.period)
-verb = "periods are" if len(leading) > 1 else "period is"
+named = ", ".join(f"{period:.3g}" for period in clocks.period.head(6))
+verb = "periods are" if len(clocks) > 1 else "period is"
 verdict = f"the leading {verb} **{named}**" if named else "**no period stands out**"
 say(f"In the {len(emb)} number vectors of {literal(emb.source)}, {verdict}.")
 
@@ -155,14 +157,14 @@ say(f"In the {len(emb)} number vectors of {literal(emb.source)}, {verdict}.")
 # $$x_n \approx m + n\,u + \sum_T \left(v_T \cos\frac{2\pi n}{T}
 #   + w_T \sin\frac{2\pi n}{T}\right).$$
 #
-# Least squares finds the offset $m$ and the directions $u$, $v_T$ and $w_T$. We use the strongest
-# periods, or 10 if the spectrum has no clear peak. Among hundreds of dimensions, even noise can be
-# fitted to a circle. So each point below is *held out*: it is placed by a fit that did not see it.
+# Least squares finds the offset $m$ and the directions $u$, $v_T$ and $w_T$. We give it a circle for
+# each of the strongest periods. Among hundreds of dimensions, even noise can be fitted to a circle. So
+# each point below is *held out*: it is placed by a fit that did not see it.
 
 # %%
 if periods is None:
-    most_circles = min(5, len(emb) // 4 - 1)  # few values can support only few
-    periods = sorted(clocks.period.head(most_circles)) or [10]
+    most_circles = min(5, len(emb) // 4 - 1)  # fewer, if there are few numbers
+    periods = sorted(clocks.period.head(most_circles)) or [10]  # 10, if none stands out
 
 helix = fit_helix(emb, periods, seed=seed)
 plots.helix(helix).show()
@@ -172,12 +174,14 @@ plots.helix(helix).show()
 # figure, and choose a period with the slider.
 
 # %% [markdown] tags=["default-model"]
-# With period 10, the numbers form a thick ring, and the colours of the last digits go round it in
-# order. That ring is the face of a clock. The spring's turns lie too close together to be told apart.
+# We are looking down the length of the spring, so we see a thick ring. With period ten, the colours of
+# the last digits go round it in order. That ring is the face of a clock.
 
 # %% [markdown]
 # How much of the vectors does the helix predict? The table gives its share of the variance of held-out
-# vectors. Below zero means worse than guessing the mean.
+# vectors. Below zero means worse than guessing the mean. Beside the real vectors stand the two controls
+# of the last chapter. One is the same vectors, shuffled. The other is the *digit lookup*, which makes a
+# number's vector by adding one random vector for each of its digits, and some noise.
 #
 # Size alone predicts something too. So the last two columns are *gains*. They say how many percentage
 # points the helix gains over a straight line in $n$, and over a smooth curve, which is a polynomial
@@ -194,10 +198,10 @@ shares = pd.DataFrame(
         (name, fit.explained, *fit.interval, fit.beyond_line, fit.beyond_curve)
         for name, fit in fits.items()
     ],
-    columns=["data", "share", "low", "high", "over_a_line", "over_a_curve"],
+    columns=["data", "share", "low", "high", "gain_on_line", "gain_on_curve"],
 )
-percent = dict.fromkeys(["share", "over_a_line", "over_a_curve"], "z.1%")
-show(shares.rename(columns={"data": "vectors"}), percent)
+gains = dict.fromkeys(["gain_on_line", "gain_on_curve"], "+z.1%")
+show(shares.rename(columns={"data": "vectors"}), {"share": "z.1%", **gains})
 
 explained = shares.head(2).replace("shuffled", "permuted").assign(n=len(emb))
 record("variance in the helix", explained, "share", "data")
@@ -227,8 +231,8 @@ else:
 # linear classifier to name that remainder, and test it on numbers that it has not seen. Its score is
 # Cohen's $\kappa$: accuracy, rescaled so that guessing gives 0 and perfection gives 1.
 #
-# We try 2, 5, 10 and 100, which the last digits give away, and 3 and 7, which they do not. A model with
-# another strong period is tested on that too. The bars set the model beside its shuffled vectors. The
+# We try 2, 5, 10 and 100, which the last digits give away, and 3 and 7, which they do not. We also try
+# each of the model's four strongest periods. The bars set the model beside its shuffled vectors. The
 # table sets it beside the digit lookup, which is the stricter control.
 
 # %%
@@ -254,22 +258,22 @@ subject = f"**The remainder {listed}**" if listed else "No remainder"
 say(f"{subject} is read far better than from a digit lookup.")
 
 # %% [markdown] tags=["default-model"]
-# The decimal remainders are read perfectly, from granite and from the digit lookup alike. The
-# remainder mod 3 sets them apart: granite scores 1.00, and the lookup does no better than guessing.
-# **So granite has learned a fact of arithmetic that is written in no single digit.** Of the remainder
-# mod 7 it has only a trace, 0.08.
+# The decimal remainders are read perfectly, from granite and from the digit lookup alike. The remainder
+# mod 3 sets them apart: granite scores 1.00, and the lookup does no better than guessing. **So granite
+# has learned a fact of arithmetic that a number's last digits do not give away.** Of the remainder mod
+# 7 it has only a trace, 0.08.
 
 # %% [markdown]
 # ## Summary
 
 # %% [markdown] tags=["default-model"]
-# - Granite's embeddings contain clocks. The strongest have the periods 100, 2, 3, 5, 10 and 4.
+# - Granite's embeddings contain waves. The strongest have the periods 100, 2, 3, 5, 10 and 4.
 # - The clock of period 3 goes beyond decimal notation.
 
 # %% [markdown]
-# - The Fourier transform names the periods that PCA mixes.
-# - Any code by digit has waves, a helix and decimal remainders. So compare with a digit lookup, on
-#   held-out numbers.
+# - The Fourier transform separates the waves, and names their periods.
+# - Any vectors that depend on the digits have waves, a helix and decimal remainders. So compare with a
+#   digit lookup, on held-out numbers.
 #
 # Remainders are pieces of a number. The [next chapter](probes.ipynb) asks for all of it.
 #
@@ -277,8 +281,8 @@ say(f"{subject} is read far better than from a digit lookup.")
 #
 # A spiky spectrum is often taken as a sign of learning. To measure it, take the share of the squared
 # amplitudes that lies in the strongest 5% of frequencies. We call that *sparsity*. A few pure waves
-# score 1. The interval for the shuffled vectors is the range of 39 shuffles. Where there is a model, we
-# also score it untrained, with random weights.
+# score 1. The interval for the shuffled vectors is the range of 39 shuffles. We also score the digit
+# lookup, and the model before training, when its weights are random.
 
 # %% tags=["hide-input"]
 spiky = sparsity(emb, shuffles=39, seed=seed)
@@ -294,9 +298,8 @@ record("sparsity", scores.replace("shuffled", "permuted"), "sparsity", "data")
 show(scores.rename(columns={"data": "vectors", "n": "numbers"}), {"sparsity": ".2f"})
 
 # %% [markdown] tags=["default-model"]
-# Training raised granite's sparsity from 0.06 to 0.59. But the digit lookup scores 0.72. All of the
-# lookup's scores depend on how much noise we gave it, which is half of its variance. They show only
-# what digits alone can reach.
+# Training raised granite's sparsity from 0.06 to 0.59. But the digit lookup scores 0.72, although half
+# of its variance is noise. So digits alone are enough for a spiky spectrum.
 
 # %% [markdown]
 # A spike need not even be a clock. [Fu et al. (2026)](https://arxiv.org/abs/2604.20817) found spikes

@@ -121,24 +121,25 @@ plots.comparison(dots, "numbers read exactly (%)", "probe", "hidden", 100)
 # %% [markdown] tags=["default-model"]
 # ## The rest of the story
 #
-# **Granite stores numbers on clocks.** We trained a small model to name a number from its
-# embedding, hiding a run of 50 numbers from it each time. It names 99.4% of the hidden ones
-# exactly. That shows that the digits are there, but not that granite understands them: vectors
-# made by simply looking up each digit also lie on clocks, and can be read as well.
-# [Numbers with no neighbours](extrapolation.ipynb) finds what granite knows beyond the digits.
+# **Granite stores numbers on clocks.** We trained a small model to name a number from its embedding,
+# hiding a run of 50 numbers from it each time. It names 99.4% of the hidden ones exactly. That shows
+# that the digits are there, but not that granite understands them: vectors that merely add up one
+# random vector for each digit also lie on clocks, and can be read as well. [Numbers with no
+# neighbours](extrapolation.ipynb) finds what granite knows beyond the digits.
 #
-# **It adds by turning them,** as you have just seen for numbers below 500.
-# [The neurons that add](neurons.ipynb) tests that account in the whole model. By reading those
-# clocks again as it answers, we can [repair](repair.ipynb) 82% of its wrong sums, though simply
-# writing the larger number first does about as well. For differences there is no such trick, and the
-# repair removes 97% of the errors. In a larger model, SmolLM3, it gained nothing clear. Longer numbers are
-# [another matter](deployment.ipynb), and so is [9.11 against 9.9](decimals.ipynb).
+# **It adds by turning them,** as you have just seen for numbers below 500. [The neurons that
+# add](neurons.ipynb) tests that account in the whole model. By reading those clocks again as it
+# answers, we can [repair](repair.ipynb) 82% of its wrong sums, though simply writing the larger number
+# first does about as well. A difference cannot be reordered, and there the repair removes 97% of the
+# errors. In a larger model, SmolLM3, the repair gained nothing clear. Longer numbers are [another
+# matter](deployment.ipynb), and so is [9.11 against 9.9](decimals.ipynb).
 #
 # **It multiplies on a slide rule.** Each factor has a hand that turns with its logarithm, and a few
-# neurons add the two angles. If we turn the two hands opposite ways, 94% of its products stay
-# right. If we turn them the same way, only 13% do. That is for products below 1,000. The rule
-# steers only the leading digits, and granite has some other way too: with the hands erased, 84%
-# stay right. In [The slide rule](slide_rule.ipynb) you can turn them yourself.
+# neurons add the two angles. So if we turn the two hands opposite ways, the turns should cancel, and
+# indeed 94% of its products stay right. If we turn them the same way, only 13% do. That is for products
+# below 1,000. The hands steer only the leading digits. Granite also has a fallback that we have not
+# found: with the hands erased, 84% stay right. In [The slide rule](slide_rule.ipynb) you can turn them
+# yourself.
 #
 # **We can design embeddings ourselves.** We know what numbers are, so we could write their
 # embeddings down in place of learning them. [One design](adeles.ipynb) lists a number's last digits

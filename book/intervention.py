@@ -17,10 +17,11 @@
 # %% [markdown] tags=["language-model"]
 # # Editing the embeddings
 #
-# A model reads each number from a vector, its embedding. Some embeddings stray from the pattern that the
-# others follow. **If we correct them, does the model get more sums right?**
+# A model reads each number from a vector, its embedding. Most embeddings follow a pattern of
+# [waves](fourier.ipynb), but some stray from it. **If we correct them, does the model get more sums
+# right?**
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # It depends on the edit. One from a recent paper moves only the embeddings that stray, and it adds errors
 # in both of our models. Our own edit, *smoothing*, moves most embeddings a little, and removes about a
 # third of the wrong sums.
@@ -57,14 +58,13 @@ study = load_study("intervention")  # the longer experiments: book/studies/
 lm = load_model(model, revision, device, dtype)
 FACTOR = {"factor": ".2f"}
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 study.both_edits()
 
-# %% [markdown] tags=["default-model"]
-# Each mark is the count of wrong sums after an edit, divided by the count before it, with its 95% interval.
-# So an edit to the left of the dotted line helps. In granite, the probe misreads hundreds of numbers, so the
-# edit moves far more embeddings than it did in the paper. SmolLM3 has few misread numbers, and is a fairer
-# test. We give it a poor prompt, so that it has errors to remove.
+# %% [markdown] tags=["precomputed"]
+# Each mark is the count of wrong sums after an edit, divided by the count before it, with its 95%
+# interval. So an edit to the left of the dotted line helps. We try each edit on granite and on SmolLM3,
+# a larger model. Only smoothing lands on the left, and a random edit always does harm.
 
 # %% [markdown] tags=["needs-a-token-for-each-number"]
 # ## How to test an edit
@@ -81,9 +81,9 @@ ends = {
 load_study("diagram").transformer(ends)
 
 # %% [markdown]
-# `lm.using` swaps in other embeddings for the numbers, until its block of code ends. We ask the same sums
-# without and with the edit, and count the sums that it *fixes* and those that it *breaks*. Here is a crude
-# edit, which adds noise.
+# `lm.using` swaps in other embeddings for the numbers, until its block of code ends. We ask the same
+# sums without and with the edit, and count the sums that it *fixes* and those that it *breaks*. Here is
+# a crude edit, which adds noise. With `head=True`, it reaches the output too.
 
 # %%
 emb = load_embeddings(model, revision, operand_prefix(lm, template))
@@ -101,7 +101,7 @@ print(f"of 100 sums, {(after & ~before).sum()} fixed, {(before & ~after).sum()} 
 # our edits reach both of their ends, unless we say otherwise.
 
 # %% [markdown]
-# The tests below do the same on more sums, and report a *factor*: the errors after the edit, divided by
+# The tests below ask more sums, and report a *factor*: the errors after the edit, divided by
 # those before it. A factor of 0.5 halves the errors. We call a change *clear* if the factor's 95% interval
 # leaves out 1. Beside each edit stands a control, the *random* edit. It moves each embedding exactly as
 # far, but in a random direction.
@@ -146,7 +146,7 @@ show(study.factors(products, "edit"), FACTOR)
 # But granite is a poor test of the paper's idea. The paper's model had four misread numbers, and many
 # errors to remove. Granite has 571 misread numbers, and hardly any errors.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## A fairer test of the paper's edit
 #
 # SmolLM3 is nearer to the paper's case, because the probe misreads few of its numbers. It hardly errs when
@@ -155,7 +155,7 @@ show(study.factors(products, "edit"), FACTOR)
 # The authors' code also saves the edit after only a hundred
 # steps, and we do not know which version the paper used. So we try that one too, as *stopped early*.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 answers = stored("misread-edit", study.SMOLLM3)
 fairer = study.misread_effects(answers)
 unedited = answers.query("edit == 'unedited'")
@@ -166,8 +166,8 @@ say(
 main_edits = fairer.edit.isin(["paper", "random", "paper, stopped early"])
 show(study.factors(fairer[main_edits], "edit"), FACTOR)
 
-# %% [markdown] tags=["default-model"]
-# **The paper's edit does not help SmolLM3 either.** It turns 162 wrong sums into 233, where the random
+# %% [markdown] tags=["precomputed"]
+# **The paper's edit harms SmolLM3 too.** It turns 162 wrong sums into 233, where the random
 # edit gives 280. Stopped early, it makes no clear difference.
 #
 # In the paper's Llama, the edit removed about a quarter of the errors. Our test is large enough to rule
@@ -178,9 +178,9 @@ show(study.factors(fairer[main_edits], "edit"), FACTOR)
 # %% [markdown] tags=["needs-a-token-for-each-number"]
 # ## Cleaning every embedding
 #
-# Our own edit asks no probe. Follow one coordinate of the embeddings from 0 to 999, and you see
-# [waves](fourier.ipynb), plus something that is each number's own. Waves sit at a few frequencies, while
-# noise spreads over all of them. So we can clean the table as one cleans a recording: turn down the
+# Our own edit needs no probe. Follow one coordinate of the embeddings from 0 to 999, and you see
+# [waves](fourier.ipynb), plus what looks like noise. Waves sit at a few frequencies, while noise
+# spreads over all of them. So we can clean the table as one cleans a recording: turn down the
 # frequencies that do not stand out. We first try that on a made-up table, in which we planted both the
 # waves and the noise.
 
@@ -201,8 +201,8 @@ print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.
 #
 # - It moves each embedding only half of the way to its cleaned version.
 # - It leaves the numbers below 100 alone.
-# - It keeps what the multiples of a small number have in common, such as 7, 14 and 21. That wave is too
-#   faint to survive the cleaning, but it tells a number's factors, and losing it adds wrong products.
+# - It keeps whatever marks a number as a multiple of 7, or of another small divisor. Those marks are
+#   too faint to survive the cleaning, but the model needs them to [multiply](slide_rule.ipynb).
 #
 # We test on sums that [played no part](reference/methods.md#reused-test-data) in choosing those settings.
 
@@ -219,14 +219,17 @@ show(study.factors(study.as_in_the_paper(smoothing), "edit", "sums"), FACTOR)
 
 # %% [markdown] tags=["default-model"]
 # **Granite's 288 wrong sums fall to 185**, while the random edit adds errors. (Its harm is plain from
-# fewer sums, so we saved time there.) We chose the settings on granite. Here they are on SmolLM3, with its
-# poor prompt.
+# fewer sums, so we saved time there.)
 
-# %% tags=["default-model", "hide-input"]
+# %% [markdown] tags=["precomputed"]
+# We chose smoothing's settings on granite. Here is what the same edit does to SmolLM3, with its poor
+# prompt.
+
+# %% tags=["precomputed", "hide-input"]
 on_smollm3 = study.as_in_the_paper(stored("edits", study.SMOLLM3))
 show(study.factors(on_smollm3, "edit", "sums"), FACTOR)
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # The gain carries over: smoothing again removes about a third of the errors.
 
 # %% [markdown]
@@ -248,8 +251,9 @@ say(
 show(study.factors(compared, "change"), FACTOR)
 
 # %% [markdown] tags=["default-model"]
-# In granite, smoothing leaves 67 errors and PCA leaves 84. The last row compares the two directly, and its
-# interval allows for no change. **So we cannot say that the waves are the reason why smoothing helps.**
+# In granite, smoothing leaves 67 errors and PCA leaves 84. The last row compares the two directly, and
+# its interval includes a factor of one. **So we cannot say that the waves are the reason why smoothing
+# helps.**
 
 # %% [markdown] tags=["needs-a-token-for-each-number"]
 # ## Which waves does the model use?
@@ -299,9 +303,10 @@ say(
 # does no clear harm, perhaps because the others tell the last digit too.
 
 # %% [markdown]
-# Now the other way round: how few frequencies are enough? We keep only the strongest, and remove the rest.
-# One control keeps as many random frequencies. The other keeps principal components. It gets two for each
-# frequency, because a wave takes two directions, its cosine and its sine.
+# Now the other way round: how few frequencies are enough? We keep only the strongest, and remove the
+# rest. One control keeps as many random frequencies. The other keeps only the leading principal
+# components, and drops the rest outright. It gets two for each frequency, because a wave takes two
+# directions, its cosine and its sine.
 
 # %% tags=["hide-input"]
 kept = cuts.query("kind == 'count'").replace({"PCA of equal rank": "PCA"})
@@ -326,8 +331,8 @@ study.ablation(kept, "frequencies kept, of 500")
 # Test an edit on sums that you did not use to design it. Count what it breaks as well as what it fixes, and
 # set it beside the simplest other edit.
 #
-# So far we have studied the code for numbers that a model grew for itself. The
-# [next chapter](adeles.ipynb) designs one.
+# So far we have studied the number vectors that a model learned for itself. The [next
+# chapter](adeles.ipynb) designs some.
 
 # %% [markdown] tags=["needs-a-token-for-each-number"]
 # ## For the sceptic
@@ -340,7 +345,7 @@ study.ablation(kept, "frequencies kept, of 500")
 # %% tags=["hide-input"]
 for table in (edits, smoothing):
     input_only = table.query("mode == 'input rows' and task == 'add'")
-    show(study.factors(input_only, "edit"), FACTOR)
+    show(study.factors(input_only, "edit", "sums"), FACTOR)
 
 # %% [markdown] tags=["default-model"]
 # The paper's edit still does great harm to granite. Smoothing's gain is smaller, and is no longer clear.
@@ -348,8 +353,9 @@ for table in (edits, smoothing):
 # %% [markdown]
 # ### Moving only four embeddings
 #
-# The paper moved four embeddings. So where the probe misreads more, we also move only four of them, and
-# test on the sums that involve those four.
+# The paper moved four embeddings. If the probe misreads more than that, we also try moving only four,
+# and test on the sums that involve them. We choose the four in three ways: those that the probe reads
+# worst, those with the most errors on other sums, and any four, drawn at random.
 
 # %% tags=["hide-input"]
 if four_rows is not None:
@@ -360,43 +366,43 @@ if four_rows is not None:
     show(study.factors(moved_four, "choice"), FACTOR)
 
 # %% [markdown] tags=["default-model"]
-# We chose the four in three ways: those that the probe reads worst, those with the most errors on other
-# sums, and any four, drawn at random. With the first two choices, the paper's edit clearly harms granite.
+# With the first two choices, the paper's edit clearly harms granite.
 # The third has too few errors to tell, so its interval has no upper end, which is shown as `inf`.
 
-# %% [markdown] tags=["default-model"]
-# ### Where the paper's edit helps and harms
+# %% [markdown] tags=["precomputed"]
+# ### Which sums does the paper's edit harm?
 #
 # We split SmolLM3's sums by where the misread number stands: as an operand, or only as the result.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 for place, its_answers in answers.groupby("misread"):
     effects = study.misread_effects(its_answers)
     say(f"As the **{place}**, in {effects.pairs[0]:,} sums:")
     show(study.factors(effects[effects.edit.isin(["paper", "random"])], "edit"), FACTOR)
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # The paper's edit harms the sums with a misread operand. Where that number is the result, it takes the
-# errors from 45 to 32. That is about the paper's gain, and the random edit does the opposite. It is only a
-# hint, because the change is not clear. Besides, the edit may simply make the model write the misread
-# numbers more often. That would add errors in sums with other results, which we did not ask.
+# errors from 45 to 32. That gain is roughly as large as the paper's, and the random edit does harm
+# there. But it is only a hint, because its interval includes a factor of one. Besides, the edit may
+# simply make the model write the misread numbers more often. That would add errors in sums with other
+# results, which we did not ask.
 #
 # Here are three more edits of the same embeddings, on all of the sums. The first is a random edit as small
 # as the one that stopped early. The second moves each embedding towards its PCA version, by the same
 # distance as the paper's edit. The third is the paper's edit, made only at the input.
 
-# %% tags=["default-model", "hide-input"]
+# %% tags=["precomputed", "hide-input"]
 show(study.factors(fairer[~main_edits], "edit"), FACTOR)
 no_number = unedited.answer.isna().sum()
 say(
     f"With no edit, {no_number} of the {(~unedited.correct).sum()} wrong replies do not start with a number."
 )
 
-# %% [markdown] tags=["default-model"]
-# The small random edit changes as little as the early stop did, and PCA does harm. Made at the input alone,
-# the paper's edit makes no clear difference. So none of these edits makes SmolLM3 clearly better. One caveat
-# remains: with our poor prompt, some wrong replies are not numbers at all, and the paper's errors may be of
-# another kind.
+# %% [markdown] tags=["precomputed"]
+# The small random edit changes as little as the early stop did, and PCA does harm. Made at the input
+# alone, the paper's edit makes no clear difference. So none of these edits makes SmolLM3 clearly
+# better. One caveat remains: with our poor prompt, some wrong replies are not numbers at all, and the
+# errors of the paper's Llama may be of another kind.
 
 # %% [markdown]
 # ## Exercises

@@ -23,8 +23,8 @@
 
 # %% [markdown] tags=["default-model"]
 # Granite copies both operands to the end of the prompt early, and makes their sum only in its last few
-# blocks. Its answer obeys a state that we build from waves for an operand, but not for the sum. In
-# neither case are the waves ahead of plain principal components.
+# blocks. If we replace an operand's state by its waves alone, the model still adds. If we do that to
+# the sum's state, the answer is lost.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -120,8 +120,7 @@ for name, state in planted.items():
 # %% [markdown]
 # Both layers determine the sum, but the probe reads it only from the second. It reads each hand
 # with a linear map. Adding two angles takes products of coordinates, which a linear map cannot
-# form. That makes it useful: where a sum becomes readable, the
-# model has done the work.
+# form. This weakness makes the probe useful: where it can read a sum, the model has done the work.
 
 # %% [markdown]
 # ## How the map is made
@@ -141,9 +140,10 @@ for layer, end_states in list(zip(layers, states["end"], strict=True))[::-7]:
     print(f"layer {layer:2}: {result.accuracy:.0%} of held-out answers are read")
 
 # %% [markdown]
-# The map has every second layer at quick size, and all of them at full size. In its last row, the
-# control, the values are shuffled among the states. If the tokenizer spells out digits, the operands may
-# be readable even without training. Their sum is the row that needs learning.
+# The map has every second layer, unless you set the parameter `size` to `"full"`. In its last row, the
+# control, the values are shuffled among the states. (If the tokenizer spells out digits, the operands
+# may be readable even in an untrained model. Only the rows for the sum then show what the model has
+# learned.)
 
 # %% [markdown] tags=["needs-a-linear-output-head"]
 # ## What would the model say if it stopped early?
@@ -197,20 +197,21 @@ study.transfer_map(moved)
 
 # %% [markdown] tags=["default-model"]
 # The middle of the map is one bright square: a probe from any middle layer reads most values in the
-# others. The code drifts slowly, and changes sharply only in the last layers.
+# others. The code drifts slowly there. It changes sharply only just after the embedding, and in the
+# last layers.
 
 # %% [markdown]
-# And is it a code for arithmetic, or for numbers? We move the probe from sums to everyday
-# sentences, such as "She turned to page 347".
+# And is it a code for arithmetic, or for numbers? We move the probe that was fitted on operands to
+# everyday sentences, such as "She turned to page 347".
 
 # %%
 everyday = study.transfer_to_sentences(lm, prompts, states, layers, seed)
 plots.by_layer(everyday, "values read from sentences (%)")
 
 # %% [markdown] tags=["default-model"]
-# In the early layers it is a code for numbers: the probe that was fitted on sums reads nearly every value
-# in the sentences. Later the two settings part ways. In the last layer that probe reads almost nothing,
-# although one that is fitted on the sentences themselves still reads them all.
+# In the early layers it is a code for numbers: the probe that was fitted on operands reads nearly every
+# value in the sentences. Later the two settings part ways. In the last layer that probe reads almost
+# nothing, although one that is fitted on the sentences themselves still reads them all.
 
 # %% [markdown] tags=["needs-wrong-numbers-from-the-model"]
 # ## Where does a wrong sum come from?
@@ -269,7 +270,11 @@ ways = ["read in some layer", "the second choice"]
 show(pd.DataFrame(both, ways).reset_index(names="the right sum is"), {"share": ".0%"})
 
 # %% tags=["remove-input"]
-verdict = "clearly more" if both[0]["low"] > second["high"] else "not clearly more"
+verdict = "not clearly more or less"
+if both[0]["low"] > second["high"]:
+    verdict = "clearly more"
+elif both[0]["high"] < second["low"]:
+    verdict = "clearly less"
 say(
     f"In the errors of {origin(grid)}, the probes find the right sum",
     f"**{verdict} often than the model's second choice does**.",
@@ -317,8 +322,9 @@ print(f"by hand {follows.mean():.0%} follow; by `patch` {library.follows[0]:.0%}
 # - The *helix fit* of [Kantamneni and Tegmark (2025)](https://arxiv.org/abs/2502.00873) is a line and
 #   four circles.
 # - The *spectral fit* has up to a hundred circles.
-# - *PCA* keeps as many dimensions of the donor's real state as one of those fits has. It knows nothing of
-#   waves, so a fit must beat it to show that waves are special.
+# - *PCA* keeps the leading principal components of the donor's real state. We try it twice, once with
+#   the spectral fit's number of dimensions and once with the helix's. It knows nothing of waves, so a
+#   fit must beat its match in PCA to show that waves are special.
 # - The *control* is a fit to shuffled values.
 
 # %%
@@ -331,9 +337,10 @@ for row in whole.itertuples():
 
 
 # %% [markdown] tags=["default-model"]
-# Patching the whole state works in layers 4 and 14, and never in layer 24. By then the model has fetched
-# $a$ from its token for the last time. The probe could read a copy of $a$ at the end of the prompt long
-# before that, but the patch shows that this early copy does not decide the answer.
+# Patching the whole state works in layers 4 and 14, and never in layer 24. By then the model has
+# fetched $a$ from its token for the last time. In layer 14 the probe can already read a copy of $a$ at
+# the end of the prompt. Our patch leaves that copy alone, and yet the answer follows the patch. So the
+# early copy does not decide the answer.
 
 # %% [markdown]
 # An exact answer is a strict test, so the table adds a gentler one: how far the model's preference between
@@ -347,7 +354,7 @@ def tabulate(table, layer, what):
     record(f"answers that follow {what}", rows, "follows", "layer", "method")
     print(f"in layer {layer}, on {rows.n.iloc[0]} problems:")
     shown = rows[["method", "follows", "low", "high", "moved"]]
-    shown = shown.assign(method=shown.method.str.replace(" as large as", ", as"))
+    shown = shown.assign(method=shown.method.str.replace(" as large as", ", size of"))
     show(shown, {"follows": ".0%", "moved": "z.2f"})
     print(
         f"asked outright, the model gets {rows.ceiling.iloc[0]:.0%} of the donors right"
@@ -357,15 +364,15 @@ def tabulate(table, layer, what):
 tabulate(patched, layer, "a patched operand")
 
 # %% [markdown] tags=["default-model"]
-# The spectral fit moves the answer in 93% of cases, and the control never does. But as many
-# principal components move it in 100%, and the helix too is no better than its match in PCA. So waves
-# are enough to carry the operand, but **they are not ahead of principal components**, and this test does
-# not single them out.
+# The answer follows the spectral fit in 93% of cases, and never follows the control. But it follows PCA
+# of the same size in 100%, and the helix too is no better than its match in PCA. So waves are enough to
+# carry the operand, but **they are not ahead of principal components**, and this test does not single
+# them out.
 
 # %% [markdown]
-# Last, we patch the *sum*, at the prompt's end and in a late layer. **Here the fits are told
-# the true answer**, so this is no way to improve a model. It tests whether waves of the sum are
-# what the last layers listen to.
+# Last, we patch the *sum*, at the prompt's end and in a late layer. **Here the fits are told the
+# donor's true sum**, so this is no way to improve a model. It tests whether waves of the sum are what
+# the last layers listen to.
 
 # %%
 end_states = dict(zip(layers, states["end"], strict=True))
@@ -376,10 +383,9 @@ summed = study.patch_answer(lm, task, prompts, late, count, seed=seed)
 tabulate(summed, max(late), "a patched sum")
 
 # %% [markdown] tags=["default-model"]
-# For the sum, the waves fall far behind. They move the model's preference most of the way, but the exact
-# answer follows the spectral fit in only 3% of cases. In 100% it follows as many principal components of the donor's
-# real state. So the fitted waves carry part of the sum, and the last layers need more than that to get it
-# exactly right.
+# For the sum, the waves are not enough. They move the model's preference most of the way, but the exact
+# answer follows the spectral fit in only 3% of cases. It follows PCA of the same size in 100%. So the
+# fitted waves carry part of the sum, and the last layers need more than that to get it exactly right.
 
 # %% [markdown]
 # ## Summary
@@ -388,8 +394,8 @@ tabulate(summed, max(late), "a patched sum")
 # - Granite copies both operands to the end of the prompt early, and makes their sum in the last few layers.
 # - When it errs, a probe often reads the right sum. But the right sum is the model's own second choice
 #   more often still.
-# - A state that is built from waves can stand in for an operand, but not for the sum. As many principal
-#   components do as well for the operand, and far better for the sum.
+# - A state that is built from waves can stand in for an operand, but not for the sum. PCA of the same
+#   size does as well for the operand, and far better for the sum.
 
 # %% [markdown]
 # Three lessons hold for any model. A linear probe cannot add, so where it reads a sum, the model has made

@@ -20,10 +20,10 @@
 # A model stores each number as [waves](fourier.ipynb), like the hands of several clocks. **Which of
 # its neurons add two numbers, and how?**
 
-# %% [markdown] tags=["default-model"]
-# In granite, two attention heads fetch the larger and the smaller number, and sixteen neurons add
-# the angles of their hands. Three groups of neurons then carry the answer: its rough size, its tens
-# and its last digit.
+# %% [markdown] tags=["precomputed"]
+# In granite, about 200 neurons do it, and each is a dot below. Two attention heads fetch the larger and
+# the smaller number. Sixteen neurons, the stars, then add the two numbers' angles on their clocks.
+# Others write out the answer's rough size, its tens and its last digit.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -59,7 +59,7 @@ begin(
 study = load_study("neurons")  # the longer experiments: book/studies/neuron*.py
 figures = load_study("neuron_figures")
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 GRANITE = "ibm-granite/granite-4.0-350m"
 
 
@@ -71,12 +71,12 @@ def result(name):
 neurons = result("described").head(200)
 figures.circuit_map(neurons, result("clock"), result("heads"))
 
-# %% [markdown] tags=["default-model"]
-# **Each dot is one of the 200 neurons that matter most for adding.** Granite's later half has 28,672
-# neurons in all. The blocks run from top to bottom, and the stars are the sixteen that add angles. A
-# colour says which part of a number a dot or a star deals with. Above the stars that number is mostly
-# an operand, and below them it can be the sum. The few neurons above the two heads learn of the
-# operands from earlier heads, and the grey ones tell which is larger.
+# %% [markdown] tags=["precomputed"]
+# **These are the 200 neurons that matter most for adding.** Granite's later half has 28,672 neurons in
+# all. The model works from the top of the picture to the bottom. A neuron's colour says which part of a
+# number it deals with: its size, its tens or its last digit. The early neurons follow that part of an
+# operand, and the late ones follow that part of the sum. The grey ones tell which operand is the
+# larger.
 #
 # We will find these neurons, say what each one does, and then cut them out of the model. You can
 # try them in [the neuron explorer](reference/explorer.md).
@@ -180,16 +180,16 @@ show(curve.rename(columns={"size": "kept"}), {"kept": ",", "accuracy": ".0%"})
 # %% tags=["remove-input"]
 say(figures.verdict(curve))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## When are 200 neurons enough?
 #
 # From here on we use the book's precomputed study of granite. It searched blocks 14 to 27 on 4,000
 # sums, and tested on 1,000 others.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 plots.size_curves(result("sufficiency"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # The mask's first 200 neurons get 95.7% of the sums right, and the whole model gets 99.4%. So the
 # 200 are nearly *sufficient*. [Attribution](attribution.ipynb), which judges each neuron apart from
 # the others, ranks them much worse. The 200 are also *necessary*. If we ablate only them, the model
@@ -198,7 +198,7 @@ plots.size_curves(result("sufficiency"))
 # But "enough" has conditions. It holds for ablation to the mean, at the last token, for operands
 # below 500. Each later row here changes one thing.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 limits = result("limits").set_index("case")
 elsewhere = result("elsewhere").query("test == 'kept'").set_index("prompts")
 conditions = {
@@ -217,7 +217,7 @@ for condition, table in conditions.items():
 columns = ["condition", "the 200", "low", "high", "whole model"]
 show(pd.DataFrame(rows, columns=columns), {"the 200": ".0%", "whole model": ".0%"})
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Each row has 300 to 1,000 problems. If we also ablate at every token from the first operand on,
 # the 200 get 76%. So other neurons do some of the work there. A mean is also a gentle replacement,
 # since it favours no answer. We can instead give the other neurons their activations from a
@@ -288,8 +288,11 @@ say(
 
 # %% [markdown] tags=["default-model"]
 # Eight terms describe most of a typical neuron, and the list with the larger and the smaller
-# operand describes more neurons. From here on we use formulas of 16 terms, from a longer list. They
-# explain 86% of the median neuron's variance.
+# operand describes more neurons.
+
+# %% [markdown] tags=["precomputed"]
+# The book's study fits formulas of 16 terms, from a longer list. They explain 86% of the median
+# neuron's variance.
 #
 # The periods of a neuron's strongest waves put it in a *group*, which is its colour in the first
 # picture. Periods over 150 give a number's *size* (79 neurons). Periods such as 100 and 25 say
@@ -297,7 +300,7 @@ say(
 # give its *last digit* (54 neurons). The other 12 follow $a - b$, and so tell the operands'
 # *order*.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## Two heads sort the operands
 #
 # Why the larger and the smaller? The operands are at other tokens, so attention heads must bring
@@ -310,7 +313,7 @@ say(
 # operand. So a head that merely prefers large numbers, or the first number, would act alike in
 # both.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 heads = result("heads").head(4)
 rows = []
 for role in ("larger", "smaller"):
@@ -321,7 +324,7 @@ for role in ("larger", "smaller"):
 figure = figures.dots(pd.concat(rows), "moved", "answer moved (%)", "name", "role")
 figure.update_layout(legend_title={"text": "changed operand", "side": "top"})
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # These are the four strongest of the 224 heads in blocks 14 to 27. **Head 4 of block 23 carries an
 # operand only when it is the larger, and head 11 only when it is the smaller.** Each moves the
 # model's preference 92% of the way to the changed sum. On sums in either order, they give 96% and
@@ -332,12 +335,12 @@ figure.update_layout(legend_title={"text": "changed operand", "side": "top"})
 # Where does a wave in $a + b$ first appear? For each block's attention and MLP, we measure how much
 # of the output is such waves, of periods 100, 50, 10 and 5.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 sources = result("sources").replace("mlp", "MLP")
 figure = plots.by_layer(sources, "variance in waves of a + b (%)", "site", "share")
 figure.update_layout(xaxis_title="block", yaxis_range=[-5, 45])
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # There is none until the MLP of block 24. (A fit to mere noise scores a little below zero on
 # held-out sums.) The attention of block 27 brings such waves too, as strongly as its MLP. They come
 # from other tokens, so the model also adds somewhere outside our circuit.
@@ -353,13 +356,15 @@ figure.update_layout(xaxis_title="block", yaxis_range=[-5, 45])
 #
 # This is the *Clock* account of addition ([Kantamneni and Tegmark,
 # 2025](https://arxiv.org/abs/2502.00873)). To test it, we take every neuron with a strong wave in
-# $a + b$ of period 100 (the tens), or 10 or 5 (the last digit), whatever its group. It may have *made*
-# that wave, by the identity, from the operands' waves in its inputs. Or the sum's wave was already in
-# its inputs, and it only *passed it on*. To tell which, we fit waves to the neuron's two inputs, and
-# work out the wave in $a + b$ that each route would give. The table sets each beside the wave in the
-# neuron's real output. These are approximations, so one can be a little too large.
+# $a + b$ of period 100 (the tens), or 10 or 5 (the last digit). Such a neuron can belong to any group.
+# It may have *made* that wave, by the identity, from the operands' waves in its inputs. Or the sum's
+# wave was already in its inputs, and it only *passed it on*.
+#
+# To tell which, we fit waves to the neuron's two inputs, and work out the wave in $a + b$ that each
+# route would give. The table gives that wave as a share of the one in the neuron's real output. It is
+# an estimate, so it can come out a little too large.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 waves = result("clock").query("strong and period != 50")
 groups = np.where(waves.period == 100, "tens", "last digit")
 rows = []
@@ -371,46 +376,49 @@ columns = ["wave of the", "block", "neurons", "made", "passed on"]
 table = pd.DataFrame(rows, columns=columns).sort_values(columns[:2], ascending=[0, 1])
 show(table, {"made": "z.0%", "passed on": "z.0%"})
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # **Six neurons of block 24 add the tens in this way, and ten of block 26 add the last digits.** The
-# identity predicts nearly all of their wave in the sum. If we pair their gates with other neurons'
-# ups, it predicts almost none. They also carry its useless second term, a wave in the operands'
-# difference. The table's other neurons only pass the wave on. Size needs no product, because a slow wave is
+# identity predicts nearly all of their wave in the sum. As a control, we pair their gates with other
+# neurons' ups, and then the identity predicts almost nothing. The sixteen also have a wave in the
+# operands' difference, which is the identity's useless second term.
+#
+# The table's other neurons only pass the wave on. Size needs no product, because a slow wave is
 # close to a straight line, and two lines can simply be added.
 #
 # Does the model need these sixteen? We ablate them in the *whole* model, and see which part of the
 # answer goes wrong. The size counts as right if the answer is within 50 of the sum. The tens count as
 # right if the answer's last two digits, read as a number, are within 5 of the sum's. So for 615, the
-# answer 625 has only its tens wrong, and 618 only its last digit. There are two controls. One ablates
-# as many other neurons of the circuit in the same block, and one ablates any neurons of that block.
-# Both are drawn afresh for each problem.
+# answer 625 has only its tens wrong, and 618 only its last digit.
+#
+# Two controls ablate as many neurons of the same block, drawn at random for each problem. One draws
+# them from the rest of the circuit, and one from the whole block.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 adding = result("adding").query("part != 'whole answer'")
 names = {
     "nothing": "none ablated",
     "adding": "without block {0}'s {1} stars",
     "others of the circuit": "without {1} other circuit neurons",
-    "any of the block": "without any {1}",
+    "any of the block": "without {1} at random",
 }
 cases = [names[row.units].format(row.block, row.neurons) for row in adding.itertuples()]
 figures.parts(adding.assign(case=cases))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Without the six, the tens are right in only 44% of 1,000 sums, and the last digit still in 99%.
 # Without the ten it is the other way round: 94% and 48%. So they do much of the adding, but not
 # all. We have not traced the rest.
 #
-# Any six or ten neurons of the block change almost nothing. Others of the circuit do harm, but to other
-# parts. Without six of those in block 24, the tens stay right in 98%. Without ten in block 26, the last
-# digit stays right in 95%.
+# Random neurons of the block change almost nothing. The rest of the circuit matters too, but for
+# different parts of the answer. Without six of those in block 24, the tens stay right in 98%. Without
+# ten in block 26, the last digit stays right in 95%.
 #
 # ## Three groups write the answer
 #
 # If the groups do what their names say, then ablating one should spoil only its own part of the
 # answer. Here we start from the 200 alone.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 without = result("groups").query("part != 'whole answer' and group != 'order'")
 cases = np.where(
     without.units == "random",
@@ -419,7 +427,7 @@ cases = np.where(
 )
 figures.parts(without.assign(case=np.where(without.neurons, cases, "none ablated")))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Without a group, its own part is right in 27% of the sums or fewer, and the other two parts in 86%
 # or more. Ablating as many neurons at random spoils every part at once.
 #
@@ -432,23 +440,23 @@ figures.parts(without.assign(case=np.where(without.neurons, cases, "none ablated
 #
 # We count only cases in which this *hybrid* is neither of the two sums, about 870 for each group.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 hybrids = result("hybrids").set_index(["units", "group"])
 table = hybrids.loc["the group", ["hybrid", "low", "high"]]
 table["random neurons"] = hybrids.hybrid["random"]
 table = table.reset_index().rename(columns={"hybrid": "says the hybrid"})
 show(table, {"says the hybrid": ".0%", "random neurons": ".0%"})
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # More often than not, the model says exactly the hybrid, out of a thousand possible answers. With as
 # many random neurons from the other sum, it hardly ever does. The groups are not wholly independent,
 # though, and the prediction is weakest for the tens.
 #
 # ## Cutting the adder out
 #
-# If the account is right, the neurons after the two heads should add with no transformer around
-# them. So we take the first 200 ranked neurons of blocks 23 to 27, with granite's own weights. They
-# are the 174 in the first picture, and the next 26 of the ranking.
+# If the account is right, the neurons after the two heads should add with no transformer around them.
+# So we drop the circuit's neurons before block 23, and fill their places from further down the ranking.
+# That makes 200 again: the 174 in the first picture, and the next 26. They keep granite's own weights.
 #
 # All else that feeds them is replaced by two look-up tables, one for the larger operand and one for
 # the smaller. For 347 + 268, a neuron's gate gets one number from row 347 of the first table, one
@@ -456,12 +464,12 @@ show(table, {"says the hybrid": ".0%", "random neurons": ".0%"})
 # way. Each neuron then raises or lowers the logits of 0 to 999, and the highest logit is the
 # answer.
 #
-# The rest of the model adds to those logits too, so the tables have further columns for that.
-# All their entries are fitted to granite's states, and the fit never sees a true sum. Neither table
-# sees both operands, so any adding is the neurons' work. This *cut-out* is one page of NumPy, which
-# runs on [the first page](index.ipynb) of this book too.
+# The rest of the model adds to those logits too, so the tables have further columns for that. We fit
+# the tables' entries to what the rest of granite really supplies, on many sums. Neither table sees both
+# operands, so neither can hold a sum, and any adding is the neurons' work. This *cut-out* is one page
+# of NumPy, which runs on [the first page](index.ipynb) of this book too.
 
-# %% tags=["default-model"]
+# %% tags=["precomputed"]
 adder = load_study("cut_out_network").adder  # book/adder/adder.py
 group_of = adder.load("add")["group"]
 
@@ -470,33 +478,33 @@ for group in ("size", "tens", "last digit"):
     answer = adder.answer(347, 268, off=group_of == group)
     print(f"without the group for {group}: {answer}")
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Each group takes its own part of the answer with it. Here is the cut-out on 2,000 sums that it was
 # not fitted on, in either order.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 scores = stored("cut-out-scores", GRANITE).query("problems == 'held out'")
 ranked = scores.query("neurons == 'ranked' and count == 200")
 cases = {
     "granite itself": scores.query("neurons == 'whole model'"),
     "the cut-out": ranked.query("shipped"),
-    "tables by first and second operand": ranked.query("not shipped"),
+    "with the operands unsorted": ranked.query("not shipped"),
     "200 random neurons": scores.query("neurons == 'random'"),
-    "no neurons": scores.query("neurons == 'none'"),
+    "the tables alone": scores.query("neurons == 'none'"),
 }
 table = pd.concat(cases, names=["adder"]).reset_index()
 show(table[["adder", "accuracy", "low", "high"]], {"accuracy": ".1%"})
 
-# %% [markdown] tags=["default-model"]
-# **The cut-out gets 99.4% right, about as many as granite itself.** That beats the circuit inside
-# the model. The cut-out always sorts rightly, and its tables keep what the ablated neurons knew
-# about each single operand. But the tables alone get almost no sum right. If we index them by the
-# first and the second operand, the cut-out does badly, so the sorting matters.
+# %% [markdown] tags=["precomputed"]
+# **The cut-out gets 99.4% right, about as many as granite itself.** That beats the circuit inside the
+# model. The cut-out always sorts rightly, and its tables keep what the ablated neurons knew about each
+# single operand. But the tables alone get almost no sum right. With tables for the first and the second
+# operand, unsorted, the cut-out does badly. So the sorting matters.
 #
 # Is the cut-out *faithful*, or does it get its answers in some other way than granite? We ablate the
 # same neurons in it and in the whole model, on 1,000 sums, and see whether they fail alike.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 right = stored("cut-out-faithfulness", GRANITE)
 right = right.query("units == 'the set' and part == 'whole answer'")
 right = right.pivot(index="off", columns="system", values="accuracy")
@@ -511,14 +519,15 @@ table = pd.DataFrame(
     },
     index=same.index.rename("ablated"),
 )
+table.index = table.index.str.replace("adding, ", "stars of ")
 show(table.reset_index(), dict.fromkeys(table, ".0%"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Both lose most of their sums, and the cut-out a few more. Where granite is now wrong, the cut-out
 # gives the very same wrong number in 34% to 60% of the cases. If its errors were shuffled among those
 # sums, it would do so in 8% to 20%. So it fails in granite's way, though not sum for sum.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## Why does it ever go wrong?
 #
 # Granite gets [0.6% of all sums wrong](arithmetic.ipynb). Of those errors, 69% lie in just 6% of
@@ -531,13 +540,13 @@ show(table.reset_index(), dict.fromkeys(table, ".0%"))
 # control takes sums that are as hard: close neighbours of the wrong ones, which the model gets right.
 # There it is 31% of 131 right sums. So blurring goes with errors, but does not always end in one.
 #
-# To show a cause, we try to fix wrong answers. We can give one group of neurons its activations
-# from another problem with the same answer, which the model gets right. Or we can give the two
-# heads their outputs from $b + a$, since the model gets 90% of these problems right in that order.
-# The control moves the operands' embeddings a little, at random. We sort the wrong answers by what
-# they are off by: whole hundreds, other whole tens, or anything else.
+# To show a cause, we try to fix a larger sample of wrong answers. We can give one group of neurons its
+# activations from another problem with the same answer, which the model gets right. Or we can give the
+# two heads their outputs from $b + a$, since the model gets 90% of these problems right in that order.
+# The control moves the operands' embeddings a little, at random. We sort the wrong answers by what they
+# are off by: whole hundreds, other whole tens, or anything else.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 errors = result("errors")
 treatments = {
     "size": "new activations for size",
@@ -554,7 +563,7 @@ for column, name in treatments.items():
         rows.append({"case": name, "slip": label, **share(is_fixed, name="fixed")})
 figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "case", "slip")
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # The model is [unsure of most of its wrong
 # answers](arithmetic.ipynb#does-the-model-know-when-it-is-wrong), so even the control fixes 45% of
 # these 554. But each kind of error has its group, which fixes 82% to 92% of that kind. **The two
@@ -573,16 +582,16 @@ figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "case", "
 #
 # ## Checks, and other models
 #
-# **Could the mask have made it up?** A search with thousands of free choices might build a circuit
-# that the model does not use. Two other seeds find 92% and 93% of the same 200 neurons. But the same
-# search, aimed at the wrong answer $a + b + 10$, finds 200 neurons that give it for 40% of the sums.
-# So a mask has real power to bend an answer. Our account rests on a much higher score, and on the
-# tests above, for which no mask was trained.
+# **Could the mask have made it up?** A search with thousands of free choices might build a circuit that
+# the model does not use. Two other seeds find 92% and 93% of the same 200 neurons. But the same search,
+# aimed at the wrong answer $a + b + 10$, finds 200 neurons that give it for 40% of the sums. So a mask
+# has real power to bend an answer. But the true circuit is right more than twice as often. And it
+# passes the tests of heads, stars and groups above, for which no mask was trained.
 #
 # **Do other models have such a circuit?** We ran a shorter search in two more. SmolLM2 writes digit
 # by digit, so we ablate before each digit.
 
-# %% tags=["hide-input", "default-model"]
+# %% tags=["hide-input", "precomputed"]
 rows = []
 for name in stored_models("neurons-sufficiency"):
     alone = stored("neurons-sufficiency", name)
@@ -599,21 +608,26 @@ for name in stored_models("neurons-sufficiency"):
     rows += [some.assign(case=case, run=run) for case, some in cases.items()]
 figures.dots(pd.concat(rows), "accuracy", "sums right (%)", "case", "run")
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # In all three models, ablating 200 chosen neurons ends their adding, and ablating 200 at random does
 # not. But in the other two, those 200 alone get only 41% and 60% of the sums right. A longer search
 # might find better ones.
+# <details><summary>Does SmolLM3 sort its operands, and can its adder be cut out?</summary>
 #
-# **SmolLM3 sorts its operands too.** We fit new look-up tables to each block's state, once by size and
-# once by position. At its block 20, tables for the larger and the smaller operand explain 78% of the
-# variance of the last token's state, and tables for the first and the second only 52%. In granite, the
-# tables by size first fit better at block 23, where its two heads are. But SmolLM3's errors depend less
-# on the order. Take the sums that are wrong in one order only. In granite, 95% of 1,373 are wrong with
-# the smaller operand first. In SmolLM3 it is 62% of 168, in a poor prompt that makes it err.
+# **SmolLM3 sorts its operands too.** We fit look-up tables to each block's state, once for sorted
+# operands and once for unsorted ones. At its block 20, tables for the larger and the smaller operand
+# explain 78% of the variance of the last token's state, and tables for the first and the second only
+# 52%. In granite, the sorted tables begin to fit better at block 23, where its two heads are.
 #
-# SmolLM3's cut-out is only half a success. With 800 neurons it gets 52% of 400 held-out sums right,
-# and with 800 random ones none. It had a shorter search and fewer sums to fit than granite's, so a
-# better one may exist.
+# But SmolLM3's errors depend less on the order. Take the sums that are wrong in one order only. In
+# granite, 95% of 1,373 are wrong with the smaller operand first. In SmolLM3, 62% of 168 are. (It hardly
+# errs on our sentence, so we gave it the poor prompt `#347+268=`.)
+#
+# SmolLM3's cut-out is only half a success. With 800 neurons it gets 52% of 400 held-out sums right, and
+# with 800 random ones none. It had a shorter search and fewer sums to fit than granite's, so a better
+# one may exist.
+#
+# </details>
 
 # %% [markdown]
 # ## What others have found
@@ -627,7 +641,7 @@ figures.dots(pd.concat(rows), "accuracy", "sums right (%)", "case", "run")
 #
 # ## Summary
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # - A learned mask finds 200 neurons that get 95.7% of granite's sums right. That holds at the last
 #   token, for operands below 500, and with the others at their means.
 # - Two heads sort the operands. Sixteen neurons multiply their waves, which adds the angles. Three
@@ -652,7 +666,8 @@ figures.dots(pd.concat(rows), "accuracy", "sums right (%)", "case", "run")
 #    does it take to halve the accuracy?
 # 3. Give `fit_waves` the variable $a - b$ too. Which neurons gain most, and in which blocks are they?
 
-# %% [markdown] tags=["default-model"]
-# 4. Switch off the cut-out's neurons one at a time, with `off=[0]`, `off=[1]` and so on. Which one matters most?
+# %% [markdown] tags=["precomputed"]
+# 4. Switch off the cut-out's neurons one at a time, with `off=[0]`, `off=[1]` and so on. Which one
+#    matters most?
 # 5. `Ablation(lm, prompts, site="heads")` ablates heads. Remove head 11 of block 23, and look at
 #    the wrong answers. What has the model lost?

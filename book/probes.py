@@ -22,8 +22,8 @@
 
 # %% [markdown] tags=["default-model"]
 # Yes, if it reads the embedding's [clocks](fourier.ipynb). Our "spectral" probe names 99.9% of
-# granite's numbers exactly, where a plain linear probe names 0.8%. But it also reads 90% from a mere
-# lookup by digit, so this shows little more than that a number's digits are in its embedding.
+# granite's numbers exactly, where a plain linear probe names 0.8%. That shows that the value is stored,
+# but not that the model understands it.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -70,7 +70,8 @@ plots.probe_accuracy(table).update_layout(height=320)
 # %% [markdown]
 # Six kinds of probe read the same vectors. Each bar is the share of unseen numbers that one of them
 # names exactly, with its 95% interval. The sinusoidal probe reads clocks too, but only a fixed set of
-# them. The grey crosses are controls, where there is nothing to read.
+# them. The grey crosses are the same probes on shuffled vectors and on noise, where there is nothing to
+# read.
 
 # %% [markdown] tags=["language-model"]
 # A probe is no part of the language model, and changes nothing in it. It only looks at the embeddings.
@@ -85,8 +86,9 @@ load_study("diagram").transformer({"embeddings": "a probe reads\nthese"})
 # use *cross-validation*. It splits the values at random into 20 groups, or *folds*, and reads each
 # fold with a probe that was trained on the other 19.
 #
-# To practise, we plant three clocks, of periods 10, 100 and 1000. Like the hands of a watch, together
-# they fix a number exactly. The obvious probe is a linear regression from the vector to the value.
+# To practise, we make up vectors in which three clocks are planted, of periods 10, 100 and 1000. Like
+# the hands of a watch, together they fix a number exactly. The obvious probe is a linear regression
+# from the vector to the value.
 
 # %%
 planted = plant_embeddings(periods=(10, 100, 1000), noise=0.05, seed=seed)
@@ -116,9 +118,10 @@ print(f"{(guesses == planted.values[unseen]).sum()} of {unseen.sum()} exactly ri
 # The vectors are the same, and the conclusion is the opposite. **A probe that fails may just be the
 # wrong probe.** That is the point of [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966).
 #
-# In a real model we do not know the periods. So our *spectral probe* reads a hand for every frequency
-# of the spectrum. On the training values it measures how noisy each reading is. When it picks a number,
-# a clean reading counts for much and a noisy one for little.
+# A real model has many clocks, and we would rather not choose among them. So our *spectral probe* reads
+# a hand for every frequency of [the last chapter's spectrum](fourier.ipynb). On the training values it
+# measures how noisy each reading is. When it picks a number, a clean reading counts for much and a
+# noisy one for little.
 
 # %%
 probe = SpectralProbe(candidates=range(1000))
@@ -130,7 +133,7 @@ print(f"{agrees.mean():.0%} of its answers are the same as ours")
 # ## Six probes
 #
 # Each probe in the opening picture makes its own bet about how a number is stored. The first four are
-# from that paper.
+# from Kadlčík et al., whose work we call *the paper*.
 #
 # Linear and log-linear
 # : bet on a ruler. They regress on $n$, or on $\log(1 + n)$, and round.
@@ -147,8 +150,9 @@ print(f"{agrees.mean():.0%} of its answers are the same as ours")
 # : reads every clock, as above.
 #
 # Every probe also faces two controls: the vectors shuffled among the values, and random noise in their
-# place. If it beat chance on those, the test would be leaking the answer. The binary and sinusoidal
-# probes are slow to train, so with the default `size="quick"` they are tested on two folds only.
+# place. If it got more than a few lucky hits on those, the test would be leaking the answer. The binary
+# and sinusoidal probes are slow to train, so they are tested on two folds only, unless you set the
+# chapter's parameter `size` to `"full"`.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 real = table[table.data == "real"].set_index("probe", drop=False)
@@ -183,7 +187,7 @@ if model in stored_models("probes") and (revision, seed) == (None, 0):
 #
 # The spectral probe gives every candidate a score. A number's *margin* is its own score minus that of
 # the best other candidate. So a negative margin is a miss. Its units are arbitrary: compare a number's
-# margin with those of the others.
+# margin with those of the others. The table lists the five lowest.
 
 # %% tags=["hide-input"]
 result = cross_validate(SpectralProbe(), X, y, folds, seed)
@@ -233,9 +237,10 @@ say(
 # %% [markdown] tags=["needs-whole-numbers"]
 # ## Has the model learned anything?
 #
-# Shuffles and noise show that a probe does not cheat. They do not show that the model has learned
-# much. So we give the spectral probe the stricter controls of the [last chapter](fourier.ipynb): the
-# digit lookup, which has a random vector for each digit, and the untrained model, if there is one.
+# Shuffles and noise show that a probe does not cheat. They do not show that the model has learned much.
+# So we give the spectral probe the stricter controls of the [last chapter](fourier.ipynb): the model
+# before training, and the digit lookup. The lookup has a random vector for each digit in each place,
+# and adds up those of a number's digits. It knows how 347 is written, and nothing of what it means.
 
 # %% tags=["hide-input"]
 rival_vectors = load_rivals(emb, seed=seed, device=device, dtype=dtype)
@@ -246,18 +251,18 @@ rivals = rivals[["data", "n", "accuracy", "low", "high"]]
 show(rivals.rename(columns={"data": "vectors", "n": "tested"}), {"accuracy": ".1%"})
 
 # %% [markdown] tags=["default-model"]
-# Nothing can be read from the untrained model, so training put the value there. But the digit lookup
-# is read 90% of the time. **So the probe's success shows that a number's digits can be recovered, and
-# little more.** It does not show that granite uses them.
+# Nothing can be read from the untrained model, so training put the value there. But the digit lookup,
+# which knows no arithmetic, is read 90% of the time. **So the probe's success shows that a number's
+# digits are stored, and little more.** It does not show that granite understands them, or uses them.
 
 # %% [markdown] tags=["language-model"]
 # ## Beside the paper
 #
-# Here is the paper's Figure 1, with our results added. Filled marks are ours. *This run* is the model
-# of this page, and the *precomputed* rows test all 20 folds, for the models that they name. SmolLM3 is
-# a larger model, of three billion parameters. Hollow marks are the authors' published figures, for ten
-# models that we did not run. (We train the same probes as they do, with a [faster
-# optimiser](reference/performance.md).)
+# Here is the paper's Figure 1, with our results added. Filled marks are ours. *This run* repeats the
+# table above. The *precomputed* rows are the book's longer runs, in which every probe was tested on all
+# 20 folds. SmolLM3 is a larger model, of three billion parameters. Hollow marks are the authors'
+# published figures, for ten models that we did not run. (We train the same probes as they do, with a
+# [faster optimiser](reference/performance.md).)
 
 # %% tags=["language-model", "hide-input"]
 runs = {"this run": table}
@@ -267,14 +272,15 @@ load_study("probes").figure_one(runs, published("figure1"))
 
 # %% [markdown] tags=["language-model"]
 # In the published rows the sinusoidal probe (circles) leads, and is above 94% for eight models of ten.
-# It fails on the model OLMo 2 32B, and the paper concludes that this model lacks the waves.
+# On OLMo 2 32B it is as poor as the others, so that its circle hides among their marks, and the paper
+# concludes that this model lacks the waves.
 
 # %% [markdown] tags=["default-model"]
 # Granite is a warning against that conclusion. **The sinusoidal probe misses more than half of its
 # numbers, though the spectral probe (diamonds) shows that they are there.** The sinusoidal probe's
-# fastest wave is $\sin n$, whose period is about six. So it has no wave for granite's strong clocks of
-# period two, three and five, which may be why it fails. Whether the spectral probe would read OLMo is
-# untested.
+# fastest wave is $\sin n$, whose period is about six. So it has no wave for granite's [strong
+# clocks](fourier.ipynb) of period two, three and five, which may be why it fails. Whether the spectral
+# probe would read OLMo is untested.
 
 # %% [markdown] tags=["language-model"]
 # The paper's sequel, [Štefánik et al. (2026)](https://arxiv.org/abs/2510.26285), answers the same

@@ -20,10 +20,10 @@
 # A model that gets most sums right has nearly learned the rule. **Can its own answers teach a small
 # correction that removes most of its remaining errors?**
 
-# %% [markdown] tags=["default-model"]
-# For granite they can: the repair removes 97% of its wrong differences, and 82% of its wrong sums. For
-# sums, just writing the larger operand first does about as well, though the repair then removes nearly all
-# that is left. It helps SmolLM2 less, and SmolLM3 not clearly at all.
+# %% [markdown] tags=["precomputed"]
+# For granite they can. Our *repair* is a probe that reads the answer from the model's last states, and
+# it removes 97% of the wrong differences and 82% of the wrong sums. For sums, just writing the larger
+# operand first does about as well. The repair helps SmolLM2 less, and SmolLM3 not clearly at all.
 
 # %% [markdown]
 # Read this chapter if you need fewer wrong sums or differences from a model whose weights you have, in
@@ -61,13 +61,14 @@ begin(
     seed=seed,
 )
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 study = load_study("repair_figures")
 study.overview()
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Each dot is the share of a model's errors that one remedy removes, with its interval. Left of zero, a
-# remedy adds errors. The grey remedies are the simpler ones, which we explain below.
+# remedy adds errors. An arrow marks an interval that goes on past the edge. The grey remedies are the
+# rivals of the repair, which we explain below.
 
 # %% [markdown]
 # ## A pupil that outdoes its teacher
@@ -81,8 +82,8 @@ load_study("diagram").transformer({"output": "the repair adds\nto these scores"}
 
 # %% [markdown]
 # The model's last step, its *output head*, scores each possible answer with a separate vector, and each
-# of those vectors has its own quirks. We build a toy model of this. Its states are clean waves with a little
-# noise, and its head is a noisy copy of the same waves.
+# of those vectors has its own quirks. We build a toy model of this. Its states are clean waves with a
+# little noise, and its head is a noisy copy of the same waves.
 
 # %%
 rng = np.random.default_rng(seed)
@@ -132,14 +133,14 @@ else:
     print("the repair declines, and will change nothing")
 
 # %% [markdown]
-# The read-out is trained on the model's answers alone, but **the fit does use true sums in one place**: to
-# decide whether to keep the repair. It tries the sums and differences of each prompt's numbers, and takes
-# the one that matches the model's answers most often as the truth. At least half of the answers must be
-# right by that rule. And on held-out prompts, the repair must not lower that share. Otherwise the fit
-# *declines*. So the repair needs no labels, but it cannot be checked on a task whose answers nobody can
-# compute.
+# The read-out is trained on the model's answers alone, but **the fit does use true sums in one place**:
+# to decide whether to keep the repair. It works out which rule the prompts ask for, such as $a + b$ or
+# $a - b$, by trying each against the model's answers. At least half of the answers must be right by
+# that rule. And on held-out prompts, the repair must not lower that share. Otherwise the fit
+# *declines*. So you need not supply any answers, but a repair cannot be checked on a task whose answers
+# nobody can compute.
 #
-# A repair holds inside a `with` block. Errors are rare, so at quick size we try it on new sums whose
+# A repair is active inside a `with` block. Errors are rare, so in a quick run we try it on new sums whose
 # operands are both over 350. The control is the simplest other remedy: we ask the same sums with the
 # larger operand first.
 
@@ -170,39 +171,41 @@ if len(changed):
     show(changed.head(5))
 
 # %% [markdown]
-# A good model errs too rarely for a few sums to rank the two. For a long test beside more remedies, run
-# `numlib measure repair --model MODEL`.
+# So few errors cannot tell us whether the repair or reordering is the better. For a long test beside
+# more remedies, run `numlib measure repair --model MODEL`.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## Is it better than simpler remedies?
 #
-# The book's long study sets the repair beside four simpler remedies.
-# Nothing was chosen on its test pairs.
+# The book's long study sets the repair beside four other remedies. No setting was chosen on its test
+# pairs. Granite's errors are so rare that we [estimate them from a weighted
+# sample](#how-the-rare-errors-were-counted).
 #
 # - *Reordering* writes the larger operand first.
 # - A *vote* asks both a + b and b + a, and takes the answer that the model is surer of.
 # - The *other template* is the best of a dozen or so other wordings, chosen on development pairs.
-# - *Fine-tuning* trains the model on its own answers, by LoRA. It costs more than the repair, so it gets
-#   fewer of them, and we did not tune it. With more effort it might do better.
+# - *Fine-tuning* trains the model on its own answers, by LoRA. It costs more than the repair, so it
+#   gets fewer answers to learn from, and we did not search for its best settings. With more effort it
+#   might do better.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 fitted = stored("repair-fits", study.GRANITE).set_index("task").fitted
 say(
     f"Granite's repairs were fitted on {fitted['add']:,} sums and on {fitted['sub']:,}",
     f"differences. Each fine-tuning had {load_study('repair').TAUGHT} of those answers.",
 )
 
-# %% [markdown] tags=["default-model"]
-# In each table, *removed* is the share of errors that go, less the right answers that break. The last column
-# compares the repair with that remedy on the same pairs. It says "better" only if the interval of their
-# difference lies above zero.
+# %% [markdown] tags=["precomputed"]
+# In each table, *removed* is the share of errors that go, less the right answers that break. The last
+# column compares the repair with that remedy on the same pairs. It says that the repair is "ahead" only
+# if the interval of their difference lies above zero.
 #
 # ### Differences
 #
 # The operands of a difference cannot be swapped, so only two of the remedies apply.
 
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 def report(case):
     say(study.described(case))
     show(study.remedies(case), {"removed": "z.0%"})
@@ -210,8 +213,8 @@ def report(case):
 
 report("granite's differences")
 
-# %% [markdown] tags=["default-model"]
-# **The repair removes 97% of granite's wrong differences, and clearly beats both simpler remedies.**
+# %% [markdown] tags=["precomputed"]
+# **The repair removes 97% of granite's wrong differences, and clearly beats both rivals.**
 # Fine-tuning on the same kind of answers comes nearest, with 67%.
 #
 # ### Sums
@@ -219,64 +222,65 @@ report("granite's differences")
 # Nine in ten of granite's [wrong sums](arithmetic.ipynb) have the smaller operand first, so here reordering
 # is a strong rival.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 report("granite's sums")
 
-# %% [markdown] tags=["default-model"]
-# **On granite's sums, the repair is not clearly better than reordering**, which needs no fit. It removes 82%
-# of the errors, and reordering 80%. The vote is close behind. So if you can reorder your prompts, do that
-# first.
+# %% [markdown] tags=["precomputed"]
+# **On granite's sums, the repair is not clearly better than reordering**, which needs no fit. It
+# removes 82% of the errors, and reordering 80%. The vote is close behind. So if you can reorder your
+# prompts, do that first.
 #
 # Is anything then left for the repair to do? We look only at the sums that already have the larger operand
 # first.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 report("granite's sums, larger first")
 
-# %% [markdown] tags=["default-model"]
-# **Where the larger operand already comes first, the repair removes 96% of the errors**, more than any other
-# remedy. But those errors are few: about one sum in a thousand.
+# %% [markdown] tags=["precomputed"]
+# **Where the larger operand already comes first, the repair removes 96% of the errors**, more than any
+# other remedy. But those errors are few: about one sum in a thousand.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## Does it help other models?
 #
 # SmolLM2 writes digit by digit, and it never holds its whole answer at once. Before each digit it
 # knows the rest of the sum only roughly, so it guesses at the carry. Those guesses are wrong in a
 # regular way, and a read-out of its digits would learn them too.
 #
-# But the digits can correct each other. Take the answer `371`. Before the tens digit, the state may say that
-# the last two digits are about `69`. Before the units digit, it says exactly `1`. The nearest number that ends
-# in `1` is `71`. So the fit first makes each answer consistent in that way, and then trains a
-# read-out for each digit on those answers. We test it on operands of three digits.
+# But the digits can correct each other. Say that the model writes `361` for `371`. We train a first
+# read-out at each digit, on the model's own answers. Before the tens digit, it may find that the last
+# two digits are about `69`. Before the units digit, it finds exactly `1`. The nearest number that ends
+# in `1` is `71`, so we correct that answer. The final read-outs are trained on the corrected answers.
+# We test it on operands of three digits.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 report("SmolLM2's sums")
 
-# %% [markdown] tags=["default-model"]
-# **On SmolLM2 the repair removes 37% of the errors, and the vote does as well**, with 38%. The vote needs no
-# fit, but it asks each sum twice. The other three remedies make no clear difference.
+# %% [markdown] tags=["precomputed"]
+# **On SmolLM2 the repair removes 37% of the errors, and the vote does as well**, with 38%. The vote
+# needs no fit, but it asks each sum twice. The other three remedies make no clear difference.
 #
 # SmolLM2 also shows why the fit checks itself against true sums. We fitted it a second time, on fewer
 # prompts.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 for fit in stored("repair-fits", study.SMOLLM2).itertuples():
     outcome = "was kept." if pd.isna(fit.reason) else f"declined: “{fit.reason}”"
     say(f"The fit on {fit.fitted:,} prompts {outcome}")
 
-# %% [markdown] tags=["default-model"]
-# The rule in that message is a + b. Without the check, the smaller fit would have been kept, though it broke
-# more sums than it fixed.
+# %% [markdown] tags=["precomputed"]
+# The rule in that message is a + b. Without the check, the smaller fit would have been kept, though it
+# broke more sums than it fixed.
 #
 # SmolLM3 hardly errs with a good prompt, so it gets a poor one, `#{a}+{b}=`.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 say(study.described("SmolLM3's sums"))
 show(study.remedies("SmolLM3's sums").drop(columns="the_repair_is"), {"removed": ".0%"})
 
-# %% [markdown] tags=["default-model"]
-# **On SmolLM3, the repair makes no clear difference.** That result comes from an earlier version of the fit,
-# and we have not measured it again, nor tried the other remedies there.
+# %% [markdown] tags=["precomputed"]
+# **On SmolLM3, the repair makes no clear difference.** That result comes from an earlier version of the
+# fit, and we have not measured it again, nor tried the other remedies there.
 
 # %% [markdown]
 # ## Does it harm anything else?
@@ -304,25 +308,27 @@ show(study.remedies("SmolLM3's sums").drop(columns="the_repair_is"), {"removed":
 #     network.generate(**inputs)
 # ```
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## How the rare errors were counted
 #
-# A random sample of granite's sums holds almost no errors. But the book has its stored answer to every pair.
-# So we sorted the test pairs by whether that answer was wrong, and by how sure it was. We drew equally many
-# from each group, asked them afresh in bfloat16, and weighted each by the number of pairs that it stands for.
+# A random sample of granite's sums holds almost no errors. But the book has its stored answer to every
+# pair. So we sorted the test pairs by whether that answer was wrong, and by how sure it was. We drew
+# equally many from each group, asked them afresh in bfloat16, and weighted each by the number of pairs
+# that it stands for.
 #
-# The intervals resample the operands, since one weak operand spoils many pairs. They have one blind spot. A
-# remedy might break a few of the many answers that the model was sure of, and a small sample can miss that.
-# The repair is the least likely to do so, since it cannot overturn a very sure answer.
+# An operand that the model handles badly spoils many pairs at once, so the intervals resample whole
+# operands. They have one blind spot. A remedy might break a few of the many answers that the model was
+# sure of, and a small sample can miss that. The repair is the least likely to do so, since it cannot
+# overturn a very sure answer.
 
 # %% [markdown]
 # ## Summary
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # - A read-out that is trained on granite's own answers removes 97% of its wrong differences. True results
 #   serve only to decide whether to keep it.
-# - It removes 82% of granite's wrong sums, but writing the larger operand first removes 80% with no fit. Where
-#   it already comes first, the repair removes 96% of the few errors.
+# - It removes 82% of granite's wrong sums, but writing the larger operand first removes 80% with no
+#   fit. Where it already comes first, the repair removes 96% of the few errors.
 # - On SmolLM2 it removes 37%, and a vote over both orders does as well. On SmolLM3 it makes no clear
 #   difference.
 

@@ -20,9 +20,9 @@
 # This book grew from two papers: one on probes that read numbers, and one on a designed code for numbers,
 # AOE. **Which of their claims hold when we test them?**
 #
-# The probes paper is right that an embedding holds a number's exact value, but its edit of the embeddings
-# does not help our models. AOE's mathematics is right, but on our versions of its datasets an ordinary
-# learned table reaches nearly all of its published scores too.
+# The probes paper is right that an embedding holds a number's exact value, but its way of correcting
+# faulty embeddings harms our models. AOE's mathematics is right, but on our versions of its datasets an
+# ordinary learned table reaches nearly all of its published scores too.
 #
 # Read this page if you mean to build on either paper.
 
@@ -40,9 +40,10 @@ aoe_claims = study.aoe_paper(seed)
 study.scoreboard([*probes_claims, *aoe_claims])
 
 # %% [markdown]
-# Each bar is a claim. We test it once for each model, task or dataset to which it applies, and the numbers
-# count those tests. Where there is a simpler explanation, we put a *control* to the same test. If the
-# control passes too, that test shows nothing, and we do not count it.
+# Each bar is a claim. We test it once for each model, task or dataset to which it applies, and the
+# numbers in the bar count those tests. The last five bars are about AOE. Where there is a simpler
+# explanation, we put a *control* to the same test. If the control passes too, that test shows nothing,
+# and we do not count it as a pass.
 #
 # | Verdict | What it takes |
 # |---|---|
@@ -51,7 +52,8 @@ study.scoreboard([*probes_claims, *aoe_claims])
 # | not shown | Wherever a test passes, the control passes too. |
 # | does not hold | No test passes. |
 #
-# *Not shown* does not mean false. It means that our test cannot tell the claim from the simpler explanation.
+# *Not shown* does not mean false. It means that our test cannot tell the claim from the simpler
+# explanation.
 #
 # We could not run the ten models of the probes paper, and we made the AOE paper's datasets anew. So a
 # verdict says whether a finding **carries over**, not whether its authors measured rightly.

@@ -17,27 +17,27 @@
 # %% [markdown] tags=["language-model"]
 # # The slide rule
 #
-# A slide rule multiplies two numbers by adding two angles. **Does a language model multiply in that
-# way?**
+# A circular slide rule puts each number at the angle of its logarithm. Adding two angles then
+# multiplies the numbers. **Does a language model multiply in that way?**
 
-# %% [markdown] tags=["default-model"]
-# Granite does, for a product's leading digits, and other neurons help to pick the exact integer. Drag a
-# knob to turn a factor *inside the model*, and see what it then says. Turn the other as far the
-# opposite way, and the two turns should cancel.
+# %% [markdown] tags=["precomputed"]
+# Granite does. Its slide rule gives a product's leading digits, and further neurons pick the exact
+# integer. Drag a knob to turn a factor *inside the model*, and see what it then says. Turn the other as
+# far the opposite way, and the two turns should cancel.
 
-# %% tags=["default-model", "remove-input"]
+# %% tags=["precomputed", "remove-input"]
 from numlib.runs import load_study
 from numlib.storage import stored
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 load_study("slide_rule_dial").slide_rule(stored("slide-rule-dial", GRANITE))
 
-# %% [markdown] tags=["default-model"]
-# These dials are a circular *slide rule*. Going once round multiplies by ten, so 2.2, 22 and 220 all
-# lie at the mark 2.2. Adding two angles multiplies two numbers. The long hand points at the product's
-# leading digits: 9.24 may stand for 92.4 or 924. The answers are real: we made each turn in
-# `granite-4.0-350m`, in steps of 18°, and recorded its reply. We chose the six products before we
-# turned them, so you will find misses too.
+# %% [markdown] tags=["precomputed"]
+# On these dials, going once round multiplies by ten, so 2.2, 22 and 220 all lie at the mark 2.2. The
+# third dial lays the two angles end to end. Its long hand points at the product's leading digits: 9.24
+# may stand for 92.4 or 924. The answers are real: we made each turn in `granite-4.0-350m`, in steps of
+# 18°, and recorded its reply. We chose the six products before we turned them, so you will find misses
+# too.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -74,8 +74,12 @@ products = load_study("products")  # each is a file in book/studies
 rule = load_study("slide_rule_waves")
 figures = load_study("slide_rule_figures")
 
+# %% [markdown]
+# As with addition, we will look for the answer in the neurons of a block's MLP.
+
+# %% tags=["remove-input"]
 lit = {"MLP": "does it add\nthe angles?"}
-load_study("diagram").transformer(lit, prompt="22 × 42 =", answer="924")
+load_study("diagram").transformer(lit, prompt="Q: 22×42=", answer="924")
 
 # %% [markdown]
 # ## The turning test
@@ -114,8 +118,9 @@ TURNS = {"none": (0, 0), "opposite ways": (0.25, -0.25), "the same way": (0.25, 
 # We turn both factors by a quarter of a circle, either *opposite ways* or *the same way*. On a slide
 # rule the first cancels, and the second moves the answer half way round.
 #
-# First we try it on planted states. In place of a model, three lines read the two angles and add
-# them. The true product is 408, which a dial shows as 4.1.
+# First we try it on made-up states, in which we have planted the two waves. In place of a model, three
+# lines read the two angles and add them. We ask for 12 × 34, which is 408, and which a dial shows as
+# 4.1.
 
 # %%
 rng = np.random.default_rng(seed)
@@ -234,27 +239,28 @@ else:
     say(f"No neuron of block {block} has a clear wave in the product.")
 
 # %% [markdown] tags=["default-model"]
-# Eight neurons stand out, and each has a wave in $a/b$, as the identity demands.
+# Only these eight of the block's neurons have a clear wave in $ab$. Each also has one in $a/b$, as the
+# identity demands.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## Wrong answers follow the hand
 #
-# From here on we use the book's precomputed study of granite, in the 16-bit format bfloat16.
-# Granite gets over 99% of the products below 1,000 right. We wrote down our predictions, and then
-# tested them on a quarter of the values, which the study had not used.
+# From here on we use the book's precomputed study of granite, which gets over 99% of the products below
+# 1,000 right. Before each test we wrote down what a slide rule predicts. We then tested that on a
+# quarter of the products' values, which the study had not used.
 #
 # A slide rule also predicts the *wrong* answers. Here both factors of 500 products are turned at
 # random.
 
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 def result(name):
     return stored(name, GRANITE)
 
 
 figures.shifts(result("slide-rule-turns"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # On the flat line, 32% of the products stay right in spite of the turns. Most of the others follow the
 # diagonal, whose ends wrap round into the corners. Of all the changed answers, 70% land within 15% of
 # the predicted leading digits, where chance is 9%. The misses include replies with no number, which are
@@ -263,41 +269,42 @@ figures.shifts(result("slide-rule-turns"))
 # We also ask in symbols, with a prompt such as `Q: 12 * 34 = ` in place of the sentence. And we ask
 # a second model, SmolLM3-3B.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 names = {"granite": GRANITE, "SmolLM3": "HuggingFaceTB/SmolLM3-3B"}
 figures.turning({name: stored("slide-rule-turning", names[name]) for name in names})
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Asked in words, granite gets 94% right under opposite turns, 13% under turns the same way, and 82%
-# under a random edit. In symbols the pattern is the same. But there, turns the same way often bring
-# a reply with no number, and only 42% of the wrong ones have the predicted digits. We had predicted
-# half.
+# under a random edit. In symbols the three come in the same order, but the model is easier to upset.
+# Turns the same way often bring a reply with no number, and only 42% of the wrong ones follow the hand,
+# where we had expected at least half.
 #
 # **SmolLM3 shows the effect only in part.** Editing a block's input showed no clear effect, whichever
 # block we chose, so we had to edit inside block 25, between its attention and its MLP. There the sign
 # matters too: in words, 99% stay right under opposite turns and 59% under turns the same way. But its
-# wrong answers do not clearly follow the hand, and only 4 of our 13 predictions held for it.
+# wrong answers do not clearly follow the hand. In all, only 4 of our 13 predictions held for it
+# ([Methods](reference/methods.md#the-slide-rule) describes the tests).
 #
 # ## A circuit of 300 neurons
 #
-# As for addition, we rank the neurons of blocks 14 to 27. We keep the first few, and hold the
-# others at their means.
+# We rank the neurons of blocks 14 to 27 by a learned mask, [as we did for sums](neurons.ipynb). We keep
+# those at the top of the ranking, and hold the others at their means.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 plots.size_curves(result("slide-rule-sufficiency"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # The first 300 keep 88.6% of the products right, just short of our aim of 90%. Two other seeds give
 # 88.8% and 87.4%. Without these 300, granite gets 0.3% right. They include 104 of addition's 200
-# neurons. Much of that overlap is to be expected, since random neurons that are equally active
+# neurons. Much of that overlap is to be expected, since 300 random neurons that are equally active
 # include 74.
 #
 # Where does the wave of the product begin?
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 figures.waves_by_block(result("slide-rule-blocks"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # It appears at once, in block 24, where eight neurons add the angles. Their unwanted wave in $a/b$
 # hardly reaches the state. Are these eight enough to move the answer? We record their activations with
 # both factors turned the same way, and copy just those into a run with no turn. That spoils most
@@ -308,29 +315,32 @@ figures.waves_by_block(result("slide-rule-blocks"))
 #
 # ## Does the dial repeat at ten?
 #
-# We chose base 10 ourselves, so here is a test that turns nothing. While granite works on 340 × 2,
-# we copy in the wave's part of its state for a smaller product, such as 68 × 2 or 34 × 2. If the
-# dial repeats at ten, then 34 should do no harm.
+# We chose base 10 ourselves, so here is a test that turns nothing. While granite works on 340 × 2, we
+# replace the wave of 340 by the wave that granite itself makes for a smaller factor. That might be 68,
+# which is 340 divided by 5, or 34, which is 340 divided by 10. If the dial repeats at ten, then the
+# wave of 34 should do no harm.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 figures.period(result("slide-rule-transplants"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # It does almost none: 99% stay right. But the curve is lopsided, and falls more slowly on the right. So
 # a smooth fit to it puts the repeat at 10.7 (95% interval 10.5 to 11.0). We can also ask which base of
 # the logarithm fits the states best, and that is 10.3 (10.2 to 10.4). So we have shown "near ten", and
 # not "exactly ten".
 #
-# Is the dial already in the embeddings? We fit a probe for the angle on 100 to 999, and try it on
+# ## Is the dial already in the embeddings?
+#
+# We fit a probe for the angle on 100 to 999, and try it on
 # 10 to 99. We correlate its reading with the true angle among numbers with the same first digit, so
 # that digit cannot help. The controls are shuffled embeddings, and made-up ones that change
 # smoothly with size and never repeat.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 atlas = stored_models("slide-rule-embeddings")
 figures.embeddings({name: stored("slide-rule-embeddings", name) for name in atlas})
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # In granite 34 lands where 340 does, with a correlation of 0.90. But GPT-2, which cannot multiply,
 # reaches 0.80, so having the dial is not the same as using it. SmolLM2 (starred) has no tokens for
 # such numbers, so we read its states, and find no clear dial.
@@ -339,19 +349,20 @@ figures.embeddings({name: stored("slide-rule-embeddings", name) for name in atla
 #
 # A slide rule says "about 920", and not 924. The turned answers below 1,000 hold a clue. When the true
 # product is a multiple of 7, so are 76% of them. When it is not, only 6% are. There is a dull
-# explanation: for 14 × 6, the model might just answer with another multiple of 14. But the share is
-# still 52% among the 29 answers that are no multiple of the factor with the 7.
+# explanation: for 14 × 6, the model might just answer with another multiple of 14. So we leave out all
+# such answers. Multiples of 7 are still 52% among the 29 answers that remain.
 #
-# So we sorted the circuit's neurons by the formula that fits each best. There are 197 for *size*,
-# which follow the angles and the plain logarithms. There are 43 for the *last digit*, 56 for
-# *divisors*, and 4 that fit nothing. One neuron, for example, fires when 7 divides the product, and
-# votes for every multiple of 7. To test the groups, we keep the circuit alone, and give one group
-# its activations from another product, the donor. Which parts of the answer become the donor's?
+# So we sorted the circuit's neurons by the formula that fits each best. There are 197 for *size*, which
+# follow the angles and the plain logarithms. There are 43 for the *last digit*, 56 for *divisors*, and
+# 4 that fit nothing. One neuron, for example, fires when 7 divides the product, and votes for every
+# multiple of 7. To test the groups, we keep the circuit alone, and give one group its activations from
+# another product, the donor. Which parts of the answer become the donor's? The picture gives the share
+# of answers in which a part does, less the share in which it would by chance.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 figures.swaps(result("products-swapped"))
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # Each group brings its own part, and hardly any other. Sometimes we can name the new answer, a
 # *hybrid* of the two products. For example, 40 × 9 with the divisors of 15 × 11 gives 330, which is
 # near 360, ends in 0, and is a multiple of 3 and 11. Granite says exactly such a hybrid in 23% of
@@ -362,26 +373,29 @@ figures.swaps(result("products-swapped"))
 #
 # ## Above 1,000, the middle digits fail
 #
-# Granite gets only 42.5% of two-digit by two-digit products right once they pass 1,000. Such an
-# answer takes several tokens, so a vote for "every multiple of 7" has no one token to go to. We
-# predicted that wrong answers would keep their first and last digits, and lose the rest.
+# Granite gets only 42.5% of two-digit by two-digit products right once they pass 1,000. Such an answer
+# takes several tokens, so a vote for "every multiple of 7" has no one token to go to. We predicted that
+# wrong answers would keep their first and last digits, and lose the rest. The picture counts only the
+# wrong answers, and shows how often each part of them is still right.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 figures.wrong_parts(result("products-large"))
 
-# %% [markdown] tags=["default-model"]
-# The thousands are right in 91% and the last digit in 89%. For the hundreds, the tens and the
-# divisors, the control is a random number that misses by about as much and ends alike. Granite does
-# no better, with one exception that we did not predict: a divisor of 3 survives in 63%, against
-# 35%.
+# %% [markdown] tags=["precomputed"]
+# The thousands are right in 91% and the last digit in 89%, far more often than in a guess. For the
+# hundreds, the tens and the divisors, the control is a random number that misses by about as much and
+# ends alike. Granite does no better, with one exception that we did not predict: a divisor of 3
+# survives in 63%, against 35%.
 #
 # ## Cutting the multiplier out
 #
-# The [cut-out](reference/explorer.md) keeps 500 of granite's neurons, which do better than 300. It
-# replaces all that feeds them by look-up tables for the factors from 2 to 99. A table could simply
-# hold answers, so we test on values that it never saw, and without the neurons.
+# As [with the adder](neurons.ipynb#cutting-the-adder-out), we can run the neurons with no transformer
+# around them. This *cut-out* keeps 500 of granite's neurons, and you can try it in [the
+# explorer](reference/explorer.md). Two look-up tables feed the neurons, one for each factor from 2 to
+# 99. To be sure that the tables do not simply hold the answers, we test on products whose values were
+# not used to fit them. We also try the tables without the neurons.
 
-# %% tags=["remove-input", "default-model"]
+# %% tags=["remove-input", "precomputed"]
 scores = result("cut-out-product-scores").query("problems == 'held out'")
 scores = scores.query("shipped or neurons != 'ranked'")
 labels = {
@@ -393,17 +407,17 @@ labels = {
 scores = scores.assign(model=scores.neurons.map(labels), right=scores.accuracy)
 show(scores[["model", "n", "right", "low", "high"]], {"right": ".1%"})
 
-# %% [markdown] tags=["default-model"]
-# The neurons do the multiplying. The cut-out gets 96.5% of these products right, or 93.5% if each
-# value counts once. Its tables alone get 2.6%.
+# %% [markdown] tags=["precomputed"]
+# The neurons do the multiplying. The cut-out gets 96.5% of these products right, or 93.5% if each value
+# counts once, however many pairs of factors give it. Its tables alone get 2.6%.
 #
 # ## What stays unexplained
 #
 # - **What backs the slide rule up**, when its eight neurons are removed.
-# - **How the groups share the work.** Each can impose its part of an answer, but the others can
-#   often stand in for it. Removing a group is seldom worse for its own part than removing as many
-#   of the 300 at random, although we had predicted that it would be.
-# - **Why three predicted hybrids in four fail**, and still more of those for the last digit.
+# - **How the groups share the work.** Each can impose its part of an answer, but the others can often
+#   stand in for it. We expected that removing a group would spoil its own part in particular. But
+#   removing as many of the 300 at random usually spoils that part just as much.
+# - **Why granite says only one in four of the hybrids that we predict.**
 # - **A quarter of what a typical neuron does.** Our formulas of 16 terms explain 74% of its
 #   variance. As a control, sixteen terms such as "$a$ is 17" explain 40%.
 #
@@ -419,9 +433,9 @@ show(scores[["model", "n", "right", "low", "high"]], {"right": ".1%"})
 # %% [markdown]
 # ## Summary
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # - Granite holds each factor as an angle, on a dial that repeats at about ten. Eight neurons of
-#   block 24 add the two angles, by the identity that also adds numbers.
+#   block 24 add the two angles, by the same identity with which it [adds numbers](neurons.ipynb).
 # - Turns that cancel mostly leave the answer alone. When other turns change it, it usually moves as
 #   a slide rule would.
 # - Votes for divisors and for the last digit help to pick the exact integer. We understand that
@@ -442,6 +456,6 @@ show(scores[["model", "n", "right", "low", "high"]], {"right": ".1%"})
 #    Is that worse than turning them the same way? What does that say about ablation as a test?
 # 3. Make `waves` use logarithms to base 3. Does the test still find a slide rule?
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # 4. The slide rule opens on 22 × 42 = 924. Work out the leading digits after half a turn of one
 #    factor, and then try it. Which of the primes of 924 does granite's answer keep?

@@ -56,9 +56,11 @@ texts = results["texts"].rename(columns=measures)
 plots.runs_by_step(texts, "text", list(measures.values())).update_layout(height=400)
 
 # %% [markdown]
-# Each line is a tiny language model as it learns one kind of text. *Sparsity* says how much of its number
-# embeddings lies in a few waves. It rises on three of the texts, and most on *neighbours*. Yet only
-# *arithmetic* teaches true sums. Move the slider one step to see that.
+# Each line is a tiny language model as it learns one of four made-up texts, of which only *arithmetic*
+# has true sums. The score shown is *sparsity*: how much of the number embeddings lies in a few waves.
+# It ends higher than it began on three of the texts, and highest on *neighbours*, which has no
+# arithmetic. On *arithmetic* it rises and then falls back. The slider chooses another score, and its
+# next stop shows which network can add.
 #
 # We first watch waves grow in the simplest case, and then come back to these texts. The same tools work on
 # [your own training runs](reference/training.md).
@@ -124,10 +126,10 @@ clock, rows = learn(pairs.sum(dim=1) % P)
 plots.tracked(clock, ["seen pairs right", "unseen pairs right", "sparsity"])
 
 # %% [markdown]
-# The network gets its training pairs right, and the loss falls, well before it can add. A clock of 53 has
-# room for 26 waves, and here sparsity is the share of the embeddings' power in the strongest one.
-# It needs no test data, and yet it begins to rise before the score on
-# unseen pairs does: the circles come first, and then they are used.
+# The network gets its training pairs right, and the loss falls, well before it can add. Sparsity is the
+# share of the embeddings' power in the strongest 5% of the waves. A clock of 53 has room for only 26
+# waves, so here that is just the strongest one. It needs no test data, and yet it begins to rise before
+# the score on unseen pairs does: the circles come first, and then they are used.
 #
 # Might any long training do that, as weight decay wears the noise away? The control is the
 # same run on a table of random answers, which can only be learned by heart.
@@ -149,10 +151,11 @@ assert seed or summary.sparsity["sums"] > 2 * summary.sparsity["random answers"]
 # Both networks learn their training pairs, but only the one that can add has grown waves. That is one seed
 # each, so change `seed` to see others.
 #
-# Here are the numbers in the plane of the strongest wave. Each is placed by a fit that did
-# not see it, so noise stays a cloud. Hover over the ring. Its neighbours are not 1 apart,
-# because the wave goes round several times as the numbers run from 0 to 52. Drag the slider back to step
-# 0, and watch the ring form.
+# Here are the numbers in the plane of the strongest wave. We find that plane from other numbers than
+# the one that we draw, so mere noise would not make a ring. A dot's colour is the angle that it should
+# have. Point at the dots to see their numbers. Neighbours on the ring are not 1 apart, because the wave
+# goes round several times as the numbers run from 0 to 52. Drag the slider back to step 0, and watch
+# the ring form.
 
 # %%
 final = geometry.spectrum(rows[max(rows)], modulus=P)
@@ -161,16 +164,16 @@ plots.circles_by_step(rows, period=1 / final.frequencies[final.power.argmax()])
 # %% [markdown]
 # ## Do waves prove arithmetic?
 #
-# On the clock, waves came with skill. A language model has other reasons to grow them.
-# [Fu et al. (2026)](https://arxiv.org/abs/2604.20817) find spikes at periods 2, 5 and 10 in
-# the mere counts of numbers in text, since round numbers are common.
-# [Karkada et al. (2026)](https://arxiv.org/abs/2602.15029) show that smooth curves follow
-# when words that are near each other tend to occur together.
+# On the clock, only the network that learned to add grew waves. A language model has other reasons to
+# grow them. [Fu et al. (2026)](https://arxiv.org/abs/2604.20817) find spikes at periods 2, 5 and 10 in
+# the mere counts of numbers in text, since round numbers are common. [Karkada et al.
+# (2026)](https://arxiv.org/abs/2602.15029) show that smooth curves follow when words that are near each
+# other tend to occur together.
 #
 # So we write four texts in which we control the reason. All have the numbers 0 to 99.
 #
 # - *arithmetic* has true sums and differences, most often of round numbers.
-# - *frequencies* has the very same numbers, in a random order.
+# - *frequencies* has the very same numbers in a random order, so it keeps only how common each one is.
 # - *neighbours* has them ordered so that those of a sentence are near each other.
 # - *shuffled* is the arithmetic with every number renamed. It is just as easy to learn, but
 #   the names no longer follow the values.
@@ -183,7 +186,7 @@ show(pd.DataFrame({"text": kinds, "a sentence": examples}))
 
 # %% [markdown]
 # The learner is a Llama of two blocks. Inside a transformers `Trainer`, watching it takes one
-# more argument. Here is a short run on the text that holds nothing but frequencies.
+# more argument. Here is a short run on the text *frequencies*.
 
 
 # %%
@@ -210,15 +213,16 @@ def fit(network, tokenizer, kind, *callbacks, steps=150):
 network, tokenizer = study.tiny_language_model(seed)
 tracker = NumberTracker(tokenizer, values=range(100))
 fit(network, tokenizer, "frequencies", tracker)
-names = {"accuracy": "probe's accuracy", "sparsity_shuffled": "sparsity of noise"}
+names = {"accuracy": "probe's accuracy", "sparsity_shuffled": "sparsity if shuffled"}
 plots.tracked(tracker.results.rename(columns=names), ["sparsity", *names.values()])
 
 # %% [markdown]
-# There is nothing to learn here but which numbers are common. Sparsity rises above that of
-# noise all the same, while the [spectral probe](probes.ipynb) still reads no value.
+# There is nothing to learn here but which numbers are common. Sparsity rises all the same, above that
+# of the same embeddings in a shuffled order, while the [spectral probe](probes.ipynb) still reads no
+# value.
 #
 # The opening picture has longer runs on all four texts. Here is where they end, with whiskers over the
-# range of the seeds. Sparsity counts the strongest 5% of waves. The probe is tested on random held-out
+# range of the seeds. The probe is tested on random held-out
 # values, and on runs of consecutive ones. κ says how well a linear classifier reads a remainder: 0 is
 # guessing, and 1 is perfect.
 
@@ -229,11 +233,9 @@ by_text = scores.groupby(["text", "measure"], sort=False).value
 ranges = by_text.agg(value="mean", low="min", high="max").reset_index()
 for name, means in ranges.groupby("measure", sort=False):
     record(f"{name}, after training", means[["text", "value"]], "value", "text")
-plots.comparison(ranges, "score at the end (1 is best)", "measure", "text").show()
+plots.comparison(ranges, "score at the end", "measure", "text").show()
 
 print(f"{ends.seed.nunique()} seeds of {ends.step.max():,} steps")
-periods = ends[ends.text == "frequencies"].periods
-print("periods that stand out in 'frequencies', by seed:", "; ".join(periods))
 losses = ends.groupby("text", sort=False).loss.mean()
 print("loss:", ", ".join(f"{text} {loss:.2f}" for text, loss in losses.items()))
 
@@ -244,19 +246,19 @@ print("loss:", ", ".join(f"{text} {loss:.2f}" for text, loss in losses.items()))
 #   value that a probe can read.
 # - *neighbours*: nearness alone draws a smooth curve. It is very sparse, and a probe finds most
 #   values on it. **Yet this network cannot add at all.**
-# - *arithmetic*: to add, a network must tell a number from its neighbours *exactly*, and for that
-#   it grows waves of short period. Any few short periods will do. It takes up period 5, which the
-#   round numbers planted, and does without period 10. So the probe reads every value, although no
-#   linear classifier reads the last digit.
-# - *shuffled*: this reaches about the same loss as *arithmetic*, so its network has learned the same, under other
-#   names. Our measures, and our test sums, go by the true values, and see none of it.
+# - *arithmetic*: to add, a network must tell a number from its neighbours *exactly*, and for that it
+#   grows waves of short period. The probe then reads every value. But the waves need not be decimal
+#   ones. The two rows for κ show that this network has a clock of period 5, and none for the last
+#   digit.
+# - *shuffled*: this reaches about the same loss as *arithmetic*, so its network has learned the same,
+#   under other names. Our measures, and our test sums, go by the true values, and see none of it.
 #
 # ## A head start
 #
-# If the network must grow such waves before it can add, why not hand them over? A
-# `NumberCode` is a fixed code for numbers, and `replacing` holds it in a model's number rows
-# while the rest trains. Here is FoNE ([Zhou et al., 2025](https://arxiv.org/abs/2502.09741)),
-# which has a circle for each decimal place.
+# If the network must grow such waves before it can add, why not hand them over? A `NumberCode` is a
+# fixed code for numbers, and `replacing` holds it in place of a model's number embeddings while the
+# rest trains. Here is FoNE ([Zhou et al., 2025](https://arxiv.org/abs/2502.09741)), which has a circle
+# for each decimal place.
 
 # %%
 network, tokenizer = study.tiny_language_model(seed)
@@ -267,11 +269,12 @@ after = NumberTracker(tokenizer, values=range(100)).measure(network, step=30)
 print(f"the code is still in place: κ for the last digit is {after['kappa_10']:.1f}")
 
 # %% [markdown]
-# It is still a plain transformers model, which saves and loads as any other. Does the code help? Here is
-# each one, scored on the sums that the text leaves out. *learned* is the network with rows of its own,
-# and *waves* is a code that nobody designed: the strongest periods of granite, each at its own
-# amplitude. *random* is the control, a frozen table of noise. xVal, BitTokens and AOE are other designed
-# codes, from the chapters on [adeles](adeles.ipynb) and [their experiments](aoe_experiments.ipynb).
+# It is still a plain transformers model, which saves and loads as any other. Does a code help? We train
+# on the text *arithmetic* with each of several codes, and score the sums that the text leaves out.
+# *learned* is the network with embeddings of its own, and *waves* is a code that nobody designed: the
+# strongest periods of granite, each at its own amplitude. *random* is the control, a frozen table of
+# noise. xVal, BitTokens and AOE are other designed codes, from the chapters on [adeles](adeles.ipynb)
+# and [their experiments](aoe_experiments.ipynb).
 
 # %% tags=["hide-input"]
 coded = results["codes"]
@@ -289,26 +292,25 @@ print(
 by_code = scores.set_index("method")
 ahead = by_code.index[by_code.low > by_code.high["learned"]]
 say(
-    f"Clearly ahead of the network with its own rows: **{', '.join(ahead) or 'no code'}**."
+    f"Clearly ahead of the network with its own embeddings: **{', '.join(ahead) or 'no code'}**."
 )
 
 # %% [markdown] tags=["default-model"]
 # After this short training, the network gets nearly every unseen sum right with FoNE, and about nine in
-# ten with *waves*. With its own rows it gets about a third. AOE, BitTokens and xVal do worse than
+# ten with *waves*. With its own embeddings it gets about a third. AOE, BitTokens and xVal do worse than
 # that here.
 
 # %% [markdown]
 # The frozen random table shows that freezing alone does not help. FoNE's decimal circles do, because they
 # are one good set of waves for adding, ready made.
 #
-# This measures speed, not reach: left to train, the network gets there with its own rows, as the
-# opening picture shows. Also, this model uses the same rows to give its answer. So a code must be easy
-# for the network to produce, and not only to read.
+# This measures how soon a network learns, and not how well it does in the end. Given longer, it learns
+# the sums with its own embeddings too, as it did above. Also, this model uses the same embeddings to
+# give its answer. So a code must be easy for the network to produce, and not only to read.
 #
 # ## Summary
 #
-# - On a clock, circles form as the network sets out to generalise, and do not form when it
-#   can only memorise.
+# - On a clock, circles form well before the network can add, and do not form when it can only memorise.
 # - In a language model, spikes can come from how common numbers are, and a readable curve
 #   from which numbers occur together. Neither shows that it can add.
 # - Track several measures, and compare with a run that differs in one thing.

@@ -244,7 +244,7 @@ def explained(table: pd.DataFrame) -> go.Figure:
     """The table of `explain_embeddings`, as bars."""
     figure = themed(x="code", y="held-out variance predicted (%)", height=320)
     return figure.add_bar(
-        x=table.code,
+        x=table.code.str.replace(" ", "<br>"),
         y=np.float32(100 * table.explained),
         marker_color=[GREY if "shuffled" in code else BLUE for code in table.code],
         error_y=whiskers(table, "explained"),

@@ -11,7 +11,7 @@ from numlib.plots.theme import BLUE, GREY, ORANGE, add_slider, text, themed, whi
 from .aoe_benchmark import MARGIN
 
 COLOURS = {"AOE": BLUE, "learned": ORANGE}
-LINE_HEIGHT = 30  # of a dataset, in pixels
+LINE_HEIGHT = 26  # of a dataset, in pixels
 
 
 def training_curves(histories: Mapping[str, pd.DataFrame]) -> go.Figure:
@@ -35,9 +35,9 @@ def _a_line_for_each_dataset(table: pd.DataFrame, title: str, top: int) -> go.Fi
 def accuracies(table: pd.DataFrame) -> go.Figure:
     """From `beside_poster`. The published accuracies are open marks, and ours are filled."""
     series = {
-        "AOE": ("AOE, ours", BLUE, "circle", 8),
-        "table": ("table, ours", ORANGE, "diamond", 8),
-        "poster_AOE": ("AOE, published", BLUE, "circle-open", 13),
+        "AOE": ("AOE, ours", BLUE, "circle", 10),
+        "table": ("table, ours", ORANGE, "diamond", 6),
+        "poster_AOE": ("AOE, published", BLUE, "circle-open", 15),
         "poster_table": ("table, published", ORANGE, "diamond-open", 12),
         "majority": ("majority rate", GREY, "line-ns-open", 18),
     }
@@ -102,11 +102,12 @@ def unseen_map(scores: pd.DataFrame) -> go.Figure:
         customdata=np.dstack([grids["low"], grids["high"]]).round(1),
         zmin=50,
         zmax=100,
-        colorscale=[(0, "#F2F2F2"), (1, "#00664B")],
+        colorscale=[(0, "#F2F2F2"), (1, "#2FBF94")],
         showscale=False,
         xgap=2,
         ygap=2,
         texttemplate="%{z:.0f}",
+        textfont_color="black",
         hovertemplate="%{x}, %{y}: %{z:.1f}% (%{customdata[0]} to %{customdata[1]})<extra></extra>",
     )
     return figure.update_xaxes(side="top", showgrid=False).update_yaxes(autorange="reversed", showgrid=False)

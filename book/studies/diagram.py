@@ -18,7 +18,7 @@ HALF_WIDTH = 0.45
 HALF_HEIGHT = 0.4
 
 
-def transformer(lit: Mapping[str, str | None], prompt: str = "347 + 268 =", answer: str = "615") -> go.Figure:
+def transformer(lit: Mapping[str, str | None], prompt: str = "Q: 347+268=", answer: str = "615") -> go.Figure:
     """The way from a prompt to its answer. The `lit` parts are filled, and each may have a caption of its own."""
     if unknown := [name for name in lit if name not in PARTS]:
         raise NumlibError(f"The diagram has no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")

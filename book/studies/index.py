@@ -51,12 +51,12 @@ def _slide_rule() -> str:
 def _designed_codes() -> str:
     table = beside_poster(stored("benchmark", "aoe"))
     reached = {name: reaches_poster(table, name).sum() for name in ("AOE", "table", "shortcut")}
-    verdicts = table.verdict.value_counts()
+    leads = table.verdict.isin(["ahead", "behind"]).sum()
     return (
         f"**A designed code works, but so do learned embeddings.** On our regenerations of its {len(table)} datasets, "
         f"with minutes of training, AOE reaches its authors' published accuracy on {reached['AOE']}. Ordinary learned "
         f"embeddings reach it on {reached['table']}, and simple shortcut rules on {reached['shortcut']}. Tuned alike, "
-        f"AOE is clearly ahead on {verdicts.get('ahead', 0)} and behind on {verdicts.get('behind', 0)}. The authors' "
+        f"the two clearly differ on {leads or 'none'} of the datasets. The authors' "
         f"own baseline hardly beats guessing the commonest label on {poster_table_is_idle(table).sum()}."
     )
 

@@ -150,7 +150,8 @@ def transfer_to_sentences(
 def transfer_map(table: pd.DataFrame) -> go.Figure:
     """How well each layer's probe reads the other layers, for a table from `transfer_probe`."""
     grid = table.pivot(index="fitted", columns="tested", values="accuracy")
-    return plots.share_map(grid, "read exactly (%)", "tested on layer", "fitted on layer").update_layout(height=460)
+    figure = plots.share_map(grid, "read exactly (%)", "tested on layer", "fitted on layer")
+    return figure.update_layout(height=460, xaxis_nticks=8)
 
 
 # Numbers of several tokens

@@ -49,7 +49,7 @@ def circuit_map(neurons: pd.DataFrame, clock: pd.DataFrame, heads: pd.DataFrame)
             if head.layer == block:
                 label = f"<span style='color:{COLOURS[role]}'>▶</span> a head fetches the <b>{role}</b> operand"
                 figure.add_annotation(x=-0.5, y=line, text=label, xanchor="left", showarrow=False)
-                line += 1.2
+                line += 1.5
         lines, places = np.divmod(np.arange(len(some)), ACROSS)
         dots.loc[some.index, "x"] = places
         dots.loc[some.index, "y"] = line + lines
@@ -63,13 +63,13 @@ def circuit_map(neurons: pd.DataFrame, clock: pd.DataFrame, heads: pd.DataFrame)
                 y=alike.y,
                 name=group,
                 mode="markers",
-                marker={"color": COLOURS[group], "symbol": "star" if adds else "circle", "size": 14 if adds else 9},
+                marker={"color": COLOURS[group], "symbol": "star" if adds else "circle", "size": 13 if adds else 9},
                 text=[f"{row.layer}.{row.neuron} mostly follows {row.follows}" for row in alike.itertuples()],
                 hovertemplate="%{text}",
                 legendgroup=group,
                 showlegend=not adds,
             )
-    star = {"color": theme.GREY, "symbol": "star", "size": 14}
+    star = {"color": theme.GREY, "symbol": "star-open", "size": 14}
     figure.add_scatter(x=[None], y=[None], name="adds angles", mode="markers", marker=star)
     figure.update_xaxes(visible=False, range=[-0.8, ACROSS])
     figure.update_yaxes(tickvals=list(ticks), ticktext=list(ticks.values()), range=[line - GAP, -1])
@@ -95,7 +95,7 @@ def neuron_maps(measured: pd.DataFrame, labels: dict[int, str]) -> go.Figure:
         )
     figure.update_xaxes(showgrid=False, constrain="domain")
     figure.update_yaxes(showgrid=False, scaleanchor="x", constrain="domain")
-    return theme.add_slider(figure, "neuron ", list(labels.values()), marks=False)
+    return theme.add_slider(figure, "neuron ", list(labels.values()))
 
 
 def dots(table: pd.DataFrame, column: str, title: str, rows: str, series: str) -> go.Figure:

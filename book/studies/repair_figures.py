@@ -53,8 +53,8 @@ def remedies(case: str) -> pd.DataFrame:
 
 def verdict(low: float, high: float) -> str:
     if low > 0:
-        return "better"
-    return "worse" if high < 0 else "not clearly different"
+        return "ahead"
+    return "behind" if high < 0 else "not clearly different"
 
 
 def described(case: str) -> str:
@@ -67,7 +67,7 @@ def described(case: str) -> str:
 
 
 def overview() -> go.Figure:
-    """The share of errors that each remedy removes, in a panel for each case. An arrow marks a dot beyond the edge."""
+    """The share of errors that each remedy removes, in a panel for each case. An arrow marks what the edge cuts off."""
     tables = {case: remedies(case) for case in CASES}
     sizes = [len(table) for table in tables.values()]
     panels = make_subplots(
@@ -82,12 +82,17 @@ def overview() -> go.Figure:
                 x=[middle],
                 y=[row.remedy],
                 mode="markers",
-                marker={"color": colour, "size": 9, "symbol": "triangle-left" if middle == LEFT_EDGE else "circle"},
+                marker={"color": colour, "size": 9, "opacity": float(middle > LEFT_EDGE)},
                 error_x={"array": [high - middle], "arrayminus": [middle - low], "color": colour, "width": 0},
                 hovertemplate=f"{row.removed:.0%} ({row.low:.0%} to {row.high:.0%})<extra></extra>",
                 row=panel,
                 col=1,
             )
+        cut_off = table.remedy[100 * table.low < LEFT_EDGE]
+        arrow = {"color": theme.GREY, "size": 10, "symbol": "triangle-left"}
+        figure.add_scatter(
+            x=[LEFT_EDGE] * len(cut_off), y=cut_off, mode="markers", marker=arrow, hoverinfo="skip", row=panel, col=1
+        )
         figure.update_yaxes(range=[len(table) - 0.5, -0.5], showgrid=False, row=panel)
     figure.update_annotations(font_size=13)
     figure.update_xaxes(range=[LEFT_EDGE - 8, 108])

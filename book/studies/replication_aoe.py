@@ -65,7 +65,7 @@ def adele_claims(seed: int) -> Iterator[Claim]:
         [
             Evidence(
                 f"Of {len(pairs)} pairs of random fractions, {sum(sums)} sums and {sum(products)} products come out"
-                " right, in the digits that stay known. The rows add with carries, and not as plain vectors."
+                " right, but for digits that the rows are too short to know. Rows add with carries, not as vectors."
             )
         ],
         "every sum is right, and so is every product",
@@ -101,12 +101,13 @@ def experiment_claims() -> Iterator[Claim]:
         f" {(table.poster_table == table.poster_AOE).sum()}.",
         [
             Evidence(
-                f"With equal care, AOE is {', '.join(f'{name} on {count}' for name, count in verdicts.items())}.",
+                f"With both tuned alike, AOE is {', '.join(f'{name} on {count}' for name, count in verdicts.items())}."
+                " Level means surely within a point, and undecided that the interval is too wide to say.",
                 "aoe_experiments.ipynb#is-either-code-ahead",
             ),
             Evidence(
-                f"On {poster_table_is_idle(table).sum()} datasets, the published table scores less than three points"
-                " above always giving the commonest label.",
+                f"On {poster_table_is_idle(table).sum()} datasets, the authors' learned table scores less than three"
+                " points above always giving the commonest label.",
                 section,
             ),
         ],

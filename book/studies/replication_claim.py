@@ -60,7 +60,7 @@ class Claim:
         link = f'<a id="{anchor}" href="#{anchor}">§</a>'
         score = f"Tests passed: {self.tests.count(PASSES)} of {len(self.tests)}."
         if CONTROL_PASSES in self.tests:
-            score += f" We do not count {self.tests.count(CONTROL_PASSES)} that the control passes too."
+            score += f" In {self.tests.count(CONTROL_PASSES)}, the control passes too."
         control = f" The control is {self.control}." if self.control else ""
         lines = [
             f"{link} **{self.title}: {self.verdict}.**",

@@ -55,11 +55,11 @@ def probe_evidence(scores: pd.DataFrame, opening: str) -> list[Evidence]:
     has_all_folds = scores.model.isin(stored_models("probes"))
 
     def listed(rows: pd.DataFrame) -> str:
-        return " and ".join(f"{row.value:.1%} of {short_name(row.model)}" for row in rows.itertuples())
+        return " and ".join(f"{row.value:.1%} of the numbers in {short_name(row.model)}" for row in rows.itertuples())
 
     return [
         Evidence(f"{opening} {listed(scores[has_all_folds])}.", "probes.ipynb#beside-the-paper"),
-        Evidence(f"On a tenth of the numbers, it reads {listed(scores[~has_all_folds])}.", READING_IN_ATLAS),
+        Evidence(f"A shorter test gives {listed(scores[~has_all_folds])}.", READING_IN_ATLAS),
     ]
 
 
@@ -120,7 +120,7 @@ def probe_claims() -> Iterator[Claim]:
         "Probes read nothing from noise",
         "Section 3",
         "They score 0 on shuffled embeddings and on Gaussian noise.",
-        [Evidence(f"No probe reads more than {runs.value.max():.1%} of either, in any model.", READING_IN_ATLAS)],
+        [Evidence(f"The best score is {runs.value.max():.1%}, which a lucky hit or two can give.", READING_IN_ATLAS)],
         "no probe is clearly above 0.5% on that model",
         outcomes(runs.groupby("model").low.max() < 0.005),
     )
@@ -136,7 +136,7 @@ def embeddings_are_waves() -> Claim:
         " that as a sign of learned waves.",
         [
             Evidence(
-                f"Of the first {turning.n} components of {short_name(GRANITE)}, {turning.value:.0f} hold a fast clock.",
+                f"Of the first {turning.n} components of {short_name(GRANITE)}, {turning.value:.0f} hold a fast wave.",
                 "embeddings.ipynb#are-there-fast-clocks",
             ),
             Evidence(
@@ -184,7 +184,7 @@ def error_rate_claims() -> Iterator[Claim]:
         f"Wrong sums fall from {table1['add'][0]}% for {table1.model[0]} to {table1['add'][3]}% for {table1.model[3]}.",
         [
             Evidence(
-                f"The larger of those two errs on {rates_of(SMOLLM3)}, and the smaller on {rates_of(GRANITE)}. They"
+                f"SmolLM3, our larger model, errs on {rates_of(SMOLLM3)}, and granite on {rates_of(GRANITE)}. They"
                 " differ in more than size, so this is weak evidence.",
                 section,
             )
@@ -207,7 +207,7 @@ def errors_are_less_confident() -> Claim:
                 "arithmetic.ipynb#does-the-model-know-when-it-is-wrong",
             )
         ],
-        "that chance is clearly over a half",
+        "a wrong answer is less confident than a right one clearly more than half of the time",
         outcomes([sure.low > 0.5]),
     )
 
@@ -278,13 +278,13 @@ def head_claims() -> Iterator[Claim]:
         "The active heads of Llama 3 1B are in its layers 13 to 15.",
         [
             Evidence(
-                f"Of all that the blocks of {short_name(GRANITE)} add straight to a sum's answer, the last quarter adds"
-                f" {with_interval(late.value, late, '.0%')}. In the control it adds"
-                f" {with_interval(in_copying.value, in_copying, '.0%')}.",
+                f"In {short_name(GRANITE)}, the last quarter of the blocks has"
+                f" {with_interval(late.value, late, '.0%')} of the direct effect on a sum's answer. In the control"
+                f" it has {with_interval(in_copying.value, in_copying, '.0%')}.",
                 "attribution.ipynb#which-blocks-matter",
             )
         ],
-        "the last quarter adds clearly over half",
+        "the last quarter has clearly over half of the effect",
         outcomes([late.low > 0.5], [in_copying.low > 0.5]),
         control="a prompt in which the model only copies a number",
     )
@@ -297,8 +297,9 @@ def edit_claim(task: str, tests: dict[str, tuple[pd.Series, pd.Series, str]]) ->
     evidence = []
     results = []
     for model, (edit, control, section) in tests.items():
+        prompt = " with a poor prompt" if model == SMOLLM3 else ""
         text = (
-            f"On {short_name(model)}, the errors in {edit.pairs:,.0f} such {noun} go from {edit.before:,.0f} to"
+            f"On {short_name(model)}{prompt}, the errors in {edit.pairs:,.0f} such {noun} go from {edit.before:,.0f} to"
             f" {edit.after:,.0f}, and to {control.after:,.0f} under the control."
         )
         evidence.append(Evidence(text, f"intervention.ipynb#{section}"))

@@ -71,7 +71,7 @@ def tracked(table: pd.DataFrame, columns: Sequence[str] = _DEFAULT) -> go.Figure
             col=1,
         )
         figure.update_yaxes(title="loss", row=2)
-    figure.update_xaxes(title="training step", row=panels).update_yaxes(title="score (1 is best)", row=1)
+    figure.update_xaxes(title="training step", row=panels).update_yaxes(title="score", row=1)
     return themed(figure, height=240 + 130 * panels)
 
 
@@ -81,7 +81,7 @@ def runs_by_step(table: pd.DataFrame, by: str, columns: Sequence[str] = _DEFAULT
     Rows that share that value and a step, such as those of several seeds, give their mean, with bars over their range.
     """
     require(table, "step", by, *columns)
-    figure = themed(x="training step", y="score (1 is best)", height=460)
+    figure = themed(x="training step", y="score", height=460)
     for column in columns:
         for index, (name, rows) in enumerate(table.groupby(by, sort=False)):
             scores = rows.groupby("step")[column].agg(middle="mean", low="min", high="max")
@@ -99,7 +99,7 @@ def runs_by_step(table: pd.DataFrame, by: str, columns: Sequence[str] = _DEFAULT
                     error_y=whiskers(scores, "middle", scale=1) | {"color": colour},
                 )
             )
-    return add_slider(figure, "", [text(_NAMES.get(name, name)) for name in columns], marks=False)
+    return add_slider(figure, "showing: ", [text(_NAMES.get(name, name)) for name in columns], marks=False)
 
 
 def _frames(rows: Mapping[int, NumberEmbeddings]) -> dict[int, NumberEmbeddings]:

@@ -136,7 +136,7 @@ def smollm3():
     first = result("cut-out-sorting", model=SMOLLM3).query("low > 0").iloc[0]
     yield f"its block {first.layer:.0f}, tables for the larger and the smaller operand explain {first.sorted:.0%}"
     yield f"the second only {first.unsorted:.0%}"
-    yield f"first fit better at block {result('cut-out-sorting').query('low > 0').layer.min()}"
+    yield f"begin to fit better at block {result('cut-out-sorting').query('low > 0').layer.min()}"
     for model in (GRANITE, SMOLLM3):
         order = result("cut-out-order", model=model).iloc[0]
         yield f"{order.share:.0%} of {order.n:,.0f}"
@@ -150,6 +150,7 @@ def checks():
     searches = result("neurons-searches").query("size == 200").set_index("search")
     yield f"find {searches.overlap['seed 1']:.0%} and {searches.overlap['seed 2']:.0%} of the same"
     yield f"for {searches.accuracy['toward a + b + 10']:.0%} of the sums"
+    assert searches.accuracy["seed 1"] > 2 * searches.accuracy["toward a + b + 10"]
     kept = [result("neurons-sufficiency", "units", "size", model=model).accuracy for model in (SMOLLM2, SMOLLM3)]
     yield f"only {kept[0]['learned mask', 200]:.0%} and {kept[1]['learned mask', 200]:.0%} of the sums right"
 
