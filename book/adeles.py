@@ -73,8 +73,8 @@ load_study("diagram").transformer({"embeddings": "written down,\nnot learned"})
 #
 # Fractions live there too. We find their digits as we would an integer's, from the right. The last
 # digit is the one that you must subtract to leave a multiple of 7. For a fraction, that means a
-# multiple of 7 in the numerator. Then divide by 7, which shifts the digits one place to the right, and
-# repeat.
+# multiple of 7 in the numerator. (Sevenths need digits after a point, which come later.) Then divide by
+# 7, which shifts the digits one place to the right, and repeat.
 #
 # Take one fifth. Its last digit is 3, because $1/5 - 3 = -14/5$. Dividing by 7 leaves $-2/5$, whose
 # last digit is 1, because $-2/5 - 1 = -7/5$. So one fifth ends in 13. To check, multiply 13 by 5 in
@@ -162,8 +162,8 @@ print("but the row of 2 is    ", two)
 # %% [markdown]
 # Second, five digits are not always enough. In base 5, one fifth is 0000.1 and four fifths is 0000.4.
 # Each has spent one of its five digits after the point, so its row says nothing about the fifth place
-# before the point. Their sum is 0001.0. That is a whole number, whose row should reach to the fifth
-# place, but the two rows cannot say what stands there. `Adele` keeps track, and writes a question mark.
+# before the point. Their sum is 0001.0. That is a whole number, so all five of its digits belong before
+# the point. We know only four of them. `Adele` keeps track, and writes a question mark.
 
 # %%
 Adele("1/5") + Adele("4/5")
@@ -173,8 +173,8 @@ Adele("1/5") + Adele("4/5")
 #
 # AOE's vector is these rows, laid end to end. The first row is zeros with the real value last, so that
 # all rows have one length. Here is 7/5 again. The vector does not mark the point, so the point must
-# stand in the same place for every number. `fit` looks at your numbers, and puts it far enough to the
-# left for all of them. A later number that needs more room is refused.
+# stand in the same place for every number. So `fit_transform` first looks at your numbers, and leaves
+# enough places after the point for all of them. A later number that needs more room is refused.
 
 # %%
 encoder = AdelicEncoder(primes=(2, 3, 5, 7), digits=5)
@@ -213,8 +213,8 @@ study.explained(bridge).show()
 show(bridge[["code", "independent", "explained", "low", "high"]], {"explained": ".1%"})
 
 # %% [markdown]
-# The column *independent* counts the entries of a code that the fit can use. The others are the same
-# for all of the model's numbers, or follow from the rest. A useless fit does a little worse than
+# The column *independent* counts the entries of a code that the fit can use. Its other entries are the
+# same for all of the model's numbers, or follow from the rest. A useless fit does a little worse than
 # guessing the mean, and so scores below zero.
 
 # %% tags=["remove-input"]
@@ -277,7 +277,7 @@ show(pd.DataFrame(rows), {"real_error": ".0e"})
 
 # %% [markdown]
 # **The real value converges, and the digits jump about.** More digits would not help. Adding $1/7^{20}$
-# to a fraction hardly changes its size, and yet changes its last digit in base 3 and in base 5. So
+# to a fraction hardly changes its size, and yet changes its units digit in base 3 and in base 5. So
 # nearness to $\pi$ says nothing about them. An irrational number's AOE vector describes the
 # *approximation*, which must therefore be stated.
 #

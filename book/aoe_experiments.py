@@ -23,7 +23,7 @@
 
 # %% [markdown] tags=["default-model"]
 # Not in our small networks. On our versions of the authors' 13 datasets, AOE is clearly ahead on none,
-# and its large published lead comes from embeddings that had learned next to nothing. AOE does help
+# and its large published lead comes mostly from embeddings that had learned next to nothing. AOE does help
 # with new numbers that lie between those seen in training.
 
 # %% tags=["parameters", "hide-cell"]
@@ -77,7 +77,7 @@ figures.accuracies(compared)
 # score for always giving the commonest label, without looking at the question. A network that
 # stands on that bar has learned nothing, and beating it shows nothing about codes.
 #
-# No language model appears in this chapter. We train small networks from nothing: first on one task
+# We run no language model in this chapter. We train small networks from nothing: first on one task
 # here, and then on all thirteen in a longer run, whose results are stored.
 #
 # ## One task, live
@@ -103,8 +103,8 @@ task
 # The network is a transformer of six blocks, which reads one token for each number. The two rivals
 # differ only in the number's vector. AOE's is fixed, and the table's starts as noise and is trained.
 #
-# A comparison is fair only if neither side got more care. So each code had its own search for
-# settings, such as the learning rate, and the searches were equally long. They used only
+# A comparison is fair only if neither side got more care. So on nearly every dataset each code had its
+# own search for settings, such as the learning rate, and the searches were equally long. They used only
 # *validation rows*, which are held back from the training rows. `tuned_recipe` gives the result.
 
 # %%
@@ -157,9 +157,9 @@ assert is_one_task or (live.accuracy.tail(2) > 0.95).all()
 #
 # Now the whole benchmark, which the first picture showed. On the lattice sets, quivers and Schubert 6,
 # each code had a search of six trials on that very dataset. On the two weaving sets, both codes use
-# settings that were chosen for AOE. On the rest, each has the settings of its search on three small
-# datasets. We split the rows afresh for this benchmark, trained each code three times, and scored every
-# network once.
+# settings that were chosen for AOE. On the rest, each code has the settings that did best for it on
+# weaving 6, Schubert 4 and mHeight 8. We split the rows afresh for this benchmark, trained each code
+# three times, and scored every network once.
 #
 # Who reaches the published accuracy of AOE? A *shortcut* is a
 # [known simple rule](reference/datasets.md#shortcuts-and-variants) that solves much of a dataset
@@ -261,7 +261,7 @@ figures.stored_curves(study.named(results["benchmark"]), first="quiver 11")
 # The table is bound to fail on the last three, so we add rivals that could succeed.
 #
 # - *digits* learns a vector for each digit in each decimal place, and adds them up. It is the
-#   simplest remedy, since a new number is made of digits that training did show.
+#   simplest remedy, since a new number in the gaps is made of digits that training did show.
 # - *FoNE* ([Zhou et al., 2025](https://arxiv.org/abs/2502.09741)) has a clock for each
 #   decimal place.
 # - *xVal* ([Golkar et al., 2023](https://arxiv.org/abs/2310.02989)) multiplies one learned
@@ -294,8 +294,8 @@ print(f"a draw has {sizes.min():,} to {sizes.max():,} test problems")
 # Here a designed code does help. On the gaps, the learned table is at or near guessing, as it must be.
 # On sums it fails even with numbers that it has seen, because it only learns its training problems by
 # heart. The digits do much better, so much of the gain needs no design. AOE still leads them clearly,
-# by 7.4 points on sums and 15.7 on divisibility, for which a remainder is simply one of its digits. On
-# comparison both are nearly perfect.
+# by 7.4 points on sums and 15.7 on divisibility, where it has the remainders for its four primes ready
+# made. On comparison both are nearly perfect.
 #
 # AOE is not alone in this. In the map, FoNE does as well on sums, and the waves on divisibility. And
 # no code carries over well to larger numbers, although all of the designed ones can write them.
@@ -305,8 +305,8 @@ print(f"a draw has {sizes.min():,} to {sizes.max():,} test problems")
 #
 # Each row is a kind of task that this book has tried, here or, for a language model, in [a later
 # chapter](training.ipynb). It names the best code, and any whose interval meets the best one's. The
-# first row is from the dataset Schubert 4, on which we also ran the other codes. *None works* means
-# that no code is clearly ten points above guessing. All the codes are [torch
+# first row is from a separate comparison of all the codes on Schubert 4, with another split. *None
+# works* means that no code is clearly ten points above guessing. All the codes are [torch
 # modules](reference/codes.md).
 
 # %% tags=["hide-input"]
@@ -335,9 +335,10 @@ show(pd.DataFrame(advice, columns=["task", "use", "best_score"]), {"best_score":
 # ## Which parts of AOE matter?
 #
 # AOE writes a number as a small grid: a *real row* with its value, and a row of digits for each prime.
-# Here we take parts of the grid away, on two small datasets. "One digit" keeps only the last digit of each
-# row. We train briefly so that differences can show, and tune nothing again. These runs use
-# [a split whose test rows we had seen](reference/methods.md#reused-test-data).
+# Here we take parts of the grid away, on two small datasets. "One digit" keeps only the last digit of
+# each row. We train briefly so that differences can show, and tune nothing again. These runs use [an
+# earlier split](reference/methods.md#reused-test-data), whose test scores had guided some of our
+# settings.
 
 # %% tags=["hide-input"]
 parts = aoe.over_seeds(study.named(results["ablations"]), ["method", "dataset"])

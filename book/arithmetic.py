@@ -115,7 +115,8 @@ say(
 # Now the whole model runs, and we look only at what comes out.
 
 # %% tags=["remove-input"]
-load_study("diagram").transformer({"output": "we take the\nlikeliest token"})
+lit = {"output": "we take the\nlikeliest token"}
+load_study("diagram").transformer(lit, prompt="… plus 268 is")
 
 # %% [markdown]
 # We write the start of a sentence, such as `The result of 347 plus 268 is`, with no examples and no
@@ -198,8 +199,8 @@ say(
 
 # %% [markdown] tags=["default-model"]
 # **More than half of granite's wrong sums are off by exactly 10 or 100.** Few are off by 1, though
-# about one in nine is off by 2. That rules out one blurry size. It fits clocks, but it would also fit a
-# model that works digit by digit. The next chapter looks inside, and tells the two apart.
+# about one in nine is off by 2. So one blurry size cannot explain most of the errors. Clocks can, but
+# so can a model that works digit by digit. The next chapter looks inside, and finds clocks.
 
 # %% [markdown] tags=["needs-a-task-with-carries"]
 # ## Are carries to blame?
@@ -271,7 +272,9 @@ show(pd.DataFrame(links).T.reset_index(names="pretend model"), SHARES)
 # four do. That is the *base rate*. What tells the two models apart is the *risk ratio*: the error rate
 # with a missed operand, divided by the rate without one. A ratio of 1 means no link.
 #
-# Now the real model. Do problems with a number that the sinusoidal probe misses go wrong more often?
+# Now the real model. As [we saw](probes.ipynb#beside-the-paper), that probe suits some models much
+# better than others, so it may miss many numbers. Do problems with a number that it misses go wrong
+# more often?
 
 # %% tags=["hide-input"]
 tokens = stored_for("tokens", lm, size)
@@ -334,8 +337,8 @@ say(*sentences)
 # But a link need not be a cause. The probe misses more numbers of some sizes than of others, and size
 # itself makes a problem harder or easier. So the control is a random list of numbers that is alike in
 # size. It has as many numbers from 0 to 99 as the list of missed ones, as many from 100 to 199, and so
-# on. If such lists give the same risk ratio, then size is enough to explain it. The interval holds 95%
-# of the random lists.
+# on. If such lists give the same risk ratio, then size is enough to explain it. Here the interval is
+# that of the random lists: 95% of them give a ratio within it.
 
 # %% tags=["hide-input"]
 rows = []
@@ -352,9 +355,8 @@ show(table, dict.fromkeys(headings.values(), ".2f"))
 
 # %% [markdown] tags=["default-model"]
 # **Size explains the link.** For differences, random numbers of the same sizes give 1.62, almost the
-# same ratio as the missed ones. For sums both ratios are below 1, because among their operands the
-# probe misses more of the small, easy ones. So nothing here shows that hard-to-read embeddings cause
-# errors.
+# same ratio as the missed ones. For sums, too, the real list and the random ones give much the same
+# ratio. So nothing here shows that hard-to-read embeddings cause errors.
 
 # %% [markdown]
 # The direct test is to [change the embeddings](intervention.ipynb), which a later chapter does.

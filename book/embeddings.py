@@ -72,9 +72,9 @@ load_study("diagram").transformer({"embeddings": None})
 # order in it was learned from text.
 #
 # Only a number that is one token has an embedding. Some tokenizers keep every number up to 999 whole,
-# and some keep the common ones. Others spell out each digit, so their table has nothing for 347. For a
-# model of that kind, numlib uses the vector that [one of its
-# blocks](reference/probing.md#which-tokens-are-read) makes at the number's last digit.
+# and some keep the common ones. Others spell out each digit, so their table has nothing for 347. To
+# study a model of that kind, we [take a vector from further
+# in](reference/probing.md#which-tokens-are-read), after it has read the whole number.
 
 # %% tags=["remove-input"]
 absent = np.ptp(emb.values) + 1 - len(emb)
@@ -127,13 +127,14 @@ show(pd.DataFrame(counts).rename(columns={"n": "numbers"}), {"near_in_value": ".
 
 # %% [markdown] tags=["default-model"]
 # **For 97% of numbers, the most similar vector belongs to a near neighbour.** The shuffled vectors give
-# 1%, and shared digits alone give 38%. So granite has learned which numbers are close, beyond how they
-# are spelt.
+# 1%, and the digit lookup 38%. So granite does more than count the digits that two numbers share. It
+# could still be going by spelling, with most weight on the first digits. [A later
+# chapter](extrapolation.ipynb) has a test that no spelling can pass.
 
 # %% [markdown]
 # ## What a clock looks like
 #
-# What could make numbers ten apart alike? Think of a clock whose hand goes round once every $T$
+# What could make numbers ten apart alike? Think of a *clock* whose hand goes round once every $T$
 # numbers. For the number $n$, its tip is at
 #
 # $$\left(\cos\frac{2\pi n}{T},\ \sin\frac{2\pi n}{T}\right).$$
@@ -189,7 +190,8 @@ plots.components(principal_components(emb.shuffled(seed), n=2))
 #
 # A slow curve hardly moves in ten numbers, so both of its correlations are high. We count a component
 # as a *fast clock* only if it goes away and comes back. Its correlation after 10 numbers must be above
-# 0.5, and at least 0.25 higher than after 5.
+# 0.5, and at least 0.25 higher than after 5. These are rough limits, and a clock for odd and even meets
+# them too.
 
 
 # %% tags=["hide-input"]
@@ -234,7 +236,8 @@ plots.component_browser(principal_components(emb, n=16), first=100).show()
 
 # %% [markdown] tags=["default-model"]
 # Even the first component, which mostly falls with size, jumps at the multiples of ten. For a clock,
-# move to the fourth or the seventh, where the last digit sets more than half of the variance.
+# move the slider to the fourth component or the seventh, where the last digit sets more than half of
+# the variance.
 
 # %% [markdown]
 # ## Summary

@@ -17,12 +17,12 @@
 # %% [markdown] tags=["compared"]
 # # Waves and the helix
 #
-# A clock that turns once every $T$ numbers leaves a wave of period $T$ in the
+# A *clock* that turns once every $T$ numbers leaves a wave of period $T$ in the
 # [embeddings](embeddings.ipynb). **Which periods does a model use?**
 
 # %% [markdown] tags=["default-model"]
 # Granite's strongest periods are 100, 2, 3, 5, 10 and 4. All of them but 3 can be read off a number's
-# last two digits, so only the clock of period 3 goes beyond how numbers are written.
+# last two digits, so the clock of period 3 is the surprise.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -98,9 +98,9 @@ load_study("diagram").transformer({"embeddings": "which waves\nare in them?"})
 # $$A(f) = \left|\frac{2}{N}\sum_{n=0}^{N-1} s_n\, e^{-2\pi i f n}\right|.$$
 #
 # The complex exponential is a short way to try the cosine and the sine at once. Waves of other
-# frequencies cancel, and what is left is the *amplitude* of this one. NumPy's FFT does that for all
-# frequencies at once. Let us make up vectors in which the periods 4 and 25 are planted, and search one
-# coordinate for them.
+# frequencies cancel, and what is left is the *amplitude* of this one. (For the period 2, which has no
+# sine, leave out the factor 2.) NumPy's FFT does that for all frequencies at once. Let us make up
+# vectors in which the periods 4 and 25 are planted, and search one coordinate for them.
 
 # %%
 planted = plant_embeddings(periods=(4, 25), noise=0.05, trend=0, seed=seed)
@@ -231,9 +231,9 @@ else:
 # linear classifier to name that remainder, and test it on numbers that it has not seen. Its score is
 # Cohen's $\kappa$: accuracy, rescaled so that guessing gives 0 and perfection gives 1.
 #
-# We try 2, 5, 10 and 100, which the last digits give away, and 3 and 7, which they do not. We also try
-# each of the model's four strongest periods. The bars set the model beside its shuffled vectors. The
-# table sets it beside the digit lookup, which is the stricter control.
+# We try 2, 5, 10 and 100, which the last digits give away, and 3 and 7, which they do not.  The code
+# also makes sure that the model's leading periods are among them. The bars set the model beside its
+# shuffled vectors. The table sets it beside the digit lookup, which is the stricter control.
 
 # %%
 whole = {int(period) for period in leading.period if period % 1 == 0 and period <= 100}
@@ -268,12 +268,11 @@ say(f"{subject} is read far better than from a digit lookup.")
 
 # %% [markdown] tags=["default-model"]
 # - Granite's embeddings contain waves. The strongest have the periods 100, 2, 3, 5, 10 and 4.
-# - The clock of period 3 goes beyond decimal notation.
+# - The clock of period 3 tells something that a number's last digits do not.
 
 # %% [markdown]
 # - The Fourier transform separates the waves, and names their periods.
-# - Any vectors that depend on the digits have waves, a helix and decimal remainders. So compare with a
-#   digit lookup, on held-out numbers.
+# - Even a digit lookup has waves, a helix and decimal remainders. So compare with one, on held-out numbers.
 #
 # Remainders are pieces of a number. The [next chapter](probes.ipynb) asks for all of it.
 #
@@ -326,4 +325,4 @@ print(f"kappa for the last digit: {last_digit.kappa.iloc[0]:.2f}")
 #    except for the multiples of 5. Which false peaks does NumPy's FFT show? Now leave those `values` out
 #    instead, and use `spectrum`, which allows for gaps.
 # 3. Set `periods` to `[10]`, and then add the harmonics 5, 10/3 and 10/4. How much more variance
-#    does the helix predict? Compare with adding two periods chosen at random.
+#    does the helix predict? Compare with adding three periods chosen at random.

@@ -131,7 +131,7 @@ plots.comparison(dots, "numbers read exactly (%)", "probe", "hidden", 100)
 # add](neurons.ipynb) tests that account in the whole model. By reading those clocks again as it
 # answers, we can [repair](repair.ipynb) 82% of its wrong sums, though simply writing the larger number
 # first does about as well. A difference cannot be reordered, and there the repair removes 97% of the
-# errors. In a larger model, SmolLM3, the repair gained nothing clear. Longer numbers are [another
+# errors. In a larger model, SmolLM3, simpler remedies beat the repair. Longer numbers are [another
 # matter](deployment.ipynb), and so is [9.11 against 9.9](decimals.ipynb).
 #
 # **It multiplies on a slide rule.** Each factor has a hand that turns with its logarithm, and a few

@@ -22,9 +22,9 @@
 # right?**
 
 # %% [markdown] tags=["precomputed"]
-# It depends on the edit. One from a recent paper moves only the embeddings that stray, and it adds errors
-# in both of our models. Our own edit, *smoothing*, moves most embeddings a little, and removes about a
-# third of the wrong sums.
+# It depends on the edit. One from a recent paper moves the embeddings that its probe misreads, and it
+# adds errors in both of our models. Our own edit, *smoothing*, moves most embeddings a little, and
+# removes about a third of the wrong sums.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -64,7 +64,7 @@ study.both_edits()
 # %% [markdown] tags=["precomputed"]
 # Each mark is the count of wrong sums after an edit, divided by the count before it, with its 95%
 # interval. So an edit to the left of the dotted line helps. We try each edit on granite and on SmolLM3,
-# a larger model. Only smoothing lands on the left, and a random edit always does harm.
+# a larger model. Only smoothing lands on the left, and all four random edits do harm.
 
 # %% [markdown] tags=["needs-a-token-for-each-number"]
 # ## How to test an edit
@@ -144,7 +144,8 @@ show(study.factors(products, "edit"), FACTOR)
 # better. An embedding that is easier for the probe to read is not easier for the model.
 #
 # But granite is a poor test of the paper's idea. The paper's model had four misread numbers, and many
-# errors to remove. Granite has 571 misread numbers, and hardly any errors.
+# errors to remove. This probe [suits granite badly](probes.ipynb#beside-the-paper), so granite has 571
+# misread numbers, and yet hardly any errors.
 
 # %% [markdown] tags=["precomputed"]
 # ## A fairer test of the paper's edit
@@ -201,8 +202,9 @@ print(f"noise before: {(noisy - clean).std():.3f}, after: {(fit - clean).std():.
 #
 # - It moves each embedding only half of the way to its cleaned version.
 # - It leaves the numbers below 100 alone.
-# - It keeps whatever marks a number as a multiple of 7, or of another small divisor. Those marks are
-#   too faint to survive the cleaning, but the model needs them to [multiply](slide_rule.ipynb).
+# - It keeps whatever marks a number as a multiple of 7, or of another small divisor. The model needs
+#   those faint marks to [multiply](slide_rule.ipynb), so they are set aside before the cleaning, and
+#   put back after it.
 #
 # We test on sums that [played no part](reference/methods.md#reused-test-data) in choosing those settings.
 
@@ -305,8 +307,8 @@ say(
 # %% [markdown]
 # Now the other way round: how few frequencies are enough? We keep only the strongest, and remove the
 # rest. One control keeps as many random frequencies. The other keeps only the leading principal
-# components, and drops the rest outright. It gets two for each frequency, because a wave takes two
-# directions, its cosine and its sine.
+# components, and drops the rest outright. A wave takes two directions, its cosine and its sine, so this
+# control keeps two components for each frequency.
 
 # %% tags=["hide-input"]
 kept = cuts.query("kind == 'count'").replace({"PCA of equal rank": "PCA"})
@@ -353,9 +355,9 @@ for table in (edits, smoothing):
 # %% [markdown]
 # ### Moving only four embeddings
 #
-# The paper moved four embeddings. If the probe misreads more than that, we also try moving only four,
-# and test on the sums that involve them. We choose the four in three ways: those that the probe reads
-# worst, those with the most errors on other sums, and any four, drawn at random.
+# The paper moved four embeddings. Would the edit work better on so few? We move only four of the
+# misread ones, and test on the sums that involve them. We choose the four in three ways: those that the
+# probe reads worst, those with the most errors on other sums, and any four, drawn at random.
 
 # %% tags=["hide-input"]
 if four_rows is not None:

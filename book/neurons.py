@@ -22,8 +22,8 @@
 
 # %% [markdown] tags=["precomputed"]
 # In granite, about 200 neurons do it, and each is a dot below. Two attention heads fetch the larger and
-# the smaller number. Sixteen neurons, the stars, then add the two numbers' angles on their clocks.
-# Others write out the answer's rough size, its tens and its last digit.
+# the smaller number. Sixteen neurons, the stars, then do much of the adding, by adding the two numbers'
+# angles on their clocks. Others write out the answer's rough size, its tens and its last digit.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -356,9 +356,10 @@ figure.update_layout(xaxis_title="block", yaxis_range=[-5, 45])
 #
 # This is the *Clock* account of addition ([Kantamneni and Tegmark,
 # 2025](https://arxiv.org/abs/2502.00873)). To test it, we take every neuron with a strong wave in
-# $a + b$ of period 100 (the tens), or 10 or 5 (the last digit). Such a neuron can belong to any group.
-# It may have *made* that wave, by the identity, from the operands' waves in its inputs. Or the sum's
-# wave was already in its inputs, and it only *passed it on*.
+# $a + b$ of period 100 (the tens), or 10 or 5 (the last digit). (That need not be its strongest wave,
+# so it may have another colour in the first picture.) It may have *made* that wave, by the identity,
+# from the operands' waves in its inputs. Or the sum's wave was already in its inputs, and it only
+# *passed it on*.
 #
 # To tell which, we fit waves to the neuron's two inputs, and work out the wave in $a + b$ that each
 # route would give. The table gives that wave as a share of the one in the neuron's real output. It is
@@ -405,13 +406,13 @@ cases = [names[row.units].format(row.block, row.neurons) for row in adding.itert
 figures.parts(adding.assign(case=cases))
 
 # %% [markdown] tags=["precomputed"]
-# Without the six, the tens are right in only 44% of 1,000 sums, and the last digit still in 99%.
-# Without the ten it is the other way round: 94% and 48%. So they do much of the adding, but not
-# all. We have not traced the rest.
+# Without the stars of block 24, the tens are right in only 44% of 1,000 sums, and the last digit still
+# in 99%. Without those of block 26 it is the other way round: 94% and 48%. So they do much of the
+# adding, but not all. We have not traced the rest.
 #
 # Random neurons of the block change almost nothing. The rest of the circuit matters too, but for
-# different parts of the answer. Without six of those in block 24, the tens stay right in 98%. Without
-# ten in block 26, the last digit stays right in 95%.
+# different parts of the answer. Without six others in block 24, the tens stay right in 98%. Without ten
+# others in block 26, the last digit stays right in 95%.
 #
 # ## Three groups write the answer
 #
@@ -456,7 +457,8 @@ show(table, {"says the hybrid": ".0%", "random neurons": ".0%"})
 #
 # If the account is right, the neurons after the two heads should add with no transformer around them.
 # So we drop the circuit's neurons before block 23, and fill their places from further down the ranking.
-# That makes 200 again: the 174 in the first picture, and the next 26. They keep granite's own weights.
+# That makes 200 again: the 174 in the first picture that lie below the heads, and 26 new ones. They
+# keep granite's own weights.
 #
 # All else that feeds them is replaced by two look-up tables, one for the larger operand and one for
 # the smaller. For 347 + 268, a neuron's gate gets one number from row 347 of the first table, one
@@ -464,7 +466,7 @@ show(table, {"says the hybrid": ".0%", "random neurons": ".0%"})
 # way. Each neuron then raises or lowers the logits of 0 to 999, and the highest logit is the
 # answer.
 #
-# The rest of the model adds to those logits too, so the tables have further columns for that. We fit
+# The rest of the model adds to those logits too, so a row also holds a contribution to each logit. We fit
 # the tables' entries to what the rest of granite really supplies, on many sums. Neither table sees both
 # operands, so neither can hold a sum, and any adding is the neurons' work. This *cut-out* is one page
 # of NumPy, which runs on [the first page](index.ipynb) of this book too.
@@ -530,10 +532,10 @@ show(table.reset_index(), dict.fromkeys(table, ".0%"))
 # %% [markdown] tags=["precomputed"]
 # ## Why does it ever go wrong?
 #
-# Granite gets [0.6% of all sums wrong](arithmetic.ipynb). Of those errors, 69% lie in just 6% of
-# the sums, whose operands are both 300 or more, less than 100 apart, and have the smaller first.
-# Such numbers are hard to sort. If the two heads blur the operands, everything after them adds the
-# wrong waves.
+# Granite gets [0.6% of all sums wrong](arithmetic.ipynb). Of those errors, 69% lie in just 6% of the
+# sums, whose operands are both 300 or more, less than 100 apart, and have the smaller first. Close
+# numbers are hard to sort, though we do not know why one order is the harder. If the two heads blur the
+# operands, everything after them adds the wrong waves.
 #
 # We call a problem *blurred* if either head gives the wrong operand over 20% of the attention that it
 # pays to operands. That is so in 59% of 150 wrong sums, and in 2% of 150 sums at random. A stricter
@@ -644,8 +646,9 @@ figures.dots(pd.concat(rows), "accuracy", "sums right (%)", "case", "run")
 # %% [markdown] tags=["precomputed"]
 # - A learned mask finds 200 neurons that get 95.7% of granite's sums right. That holds at the last
 #   token, for operands below 500, and with the others at their means.
-# - Two heads sort the operands. Sixteen neurons multiply their waves, which adds the angles. Three
-#   groups then write the sum's size, its tens and its last digit.
+# - Two heads sort the operands. Sixteen neurons multiply their waves, which adds the angles, though
+#   some of the adding is done elsewhere. Three groups then write the sum's size, its tens and its last
+#   digit.
 # - Cut out of the model and fed by two tables, the neurons still add, and they fail much as granite
 #   does.
 # - Most wrong sums go wrong at the two heads, on operands that are large and close.

@@ -97,8 +97,8 @@ print(f"{linear.accuracy:.0%} exactly right")
 
 # %% [markdown]
 # It fails, although the value is there. A regression reads the value along one direction, as from a
-# ruler. To be exact it would have to read that ruler to a part in a thousand, and a little noise spoils
-# that.
+# ruler, and the planted vectors do also have one direction that grows with the number. But to be exact it
+# would have to read that ruler to a part in a thousand, and a little noise spoils that.
 #
 # A probe that knows about clocks has an easier job. It reads each hand roughly, and then picks the
 # number that fits all the readings best. That takes six lines:
@@ -136,7 +136,7 @@ print(f"{agrees.mean():.0%} of its answers are the same as ours")
 # from Kadlčík et al., whose work we call *the paper*.
 #
 # Linear and log-linear
-# : bet on a ruler. They regress on $n$, or on $\log(1 + n)$, and round.
+# : bet on a ruler. They predict $n$, or $\log(1 + n)$, by linear regression, and round the result.
 #
 # Binary and sinusoidal
 # : give each possible answer a fixed code: its bits, or a fixed set of sines and cosines. They learn to
@@ -206,7 +206,8 @@ show(hardest[["value", "read_as", "margin"]], {"margin": ".0f"})
 # ## Do a number's neighbours help the probe?
 #
 # With random folds, a probe that is asked about 347 has nearly always seen 346 and 348. For a harder
-# test, we hold out 10 or 50 consecutive values together.
+# test, we hold out 10 or 50 consecutive values together. Such values tend to succeed or fail together,
+# so the intervals are wider.
 
 # %% tags=["hide-input"]
 lengths = [length for length in (10, 50) if 4 <= len(set(y // length)) < len(y)]
@@ -238,9 +239,10 @@ say(
 # ## Has the model learned anything?
 #
 # Shuffles and noise show that a probe does not cheat. They do not show that the model has learned much.
-# So we give the spectral probe the stricter controls of the [last chapter](fourier.ipynb): the model
+# So we give the spectral probe two more controls from the [last chapter](fourier.ipynb): the model
 # before training, and the digit lookup. The lookup has a random vector for each digit in each place,
-# and adds up those of a number's digits. It knows how 347 is written, and nothing of what it means.
+# and adds up those of a number's digits, with as much noise again. It knows how 347 is written, and
+# nothing of what it means.
 
 # %% tags=["hide-input"]
 rival_vectors = load_rivals(emb, seed=seed, device=device, dtype=dtype)
@@ -279,8 +281,8 @@ load_study("probes").figure_one(runs, published("figure1"))
 # Granite is a warning against that conclusion. **The sinusoidal probe misses more than half of its
 # numbers, though the spectral probe (diamonds) shows that they are there.** The sinusoidal probe's
 # fastest wave is $\sin n$, whose period is about six. So it has no wave for granite's [strong
-# clocks](fourier.ipynb) of period two, three and five, which may be why it fails. Whether the spectral
-# probe would read OLMo is untested.
+# clocks](fourier.ipynb) of period two, three and five, and its other periods do not fit the decimal
+# clocks exactly. That may be why it fails. Whether the spectral probe would read OLMo is untested.
 
 # %% [markdown] tags=["language-model"]
 # The paper's sequel, [Štefánik et al. (2026)](https://arxiv.org/abs/2510.26285), answers the same

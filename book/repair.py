@@ -23,7 +23,8 @@
 # %% [markdown] tags=["precomputed"]
 # For granite they can. Our *repair* is a probe that reads the answer from the model's last states, and
 # it removes 97% of the wrong differences and 82% of the wrong sums. For sums, just writing the larger
-# operand first does about as well. The repair helps SmolLM2 less, and SmolLM3 not clearly at all.
+# operand first does about as well. In two other models the repair helps less, and a simpler remedy does
+# as well or better.
 
 # %% [markdown]
 # Read this chapter if you need fewer wrong sums or differences from a model whose weights you have, in
@@ -275,12 +276,12 @@ for fit in stored("repair-fits", study.SMOLLM2).itertuples():
 # SmolLM3 hardly errs with a good prompt, so it gets a poor one, `#{a}+{b}=`.
 
 # %% tags=["precomputed", "remove-input"]
-say(study.described("SmolLM3's sums"))
-show(study.remedies("SmolLM3's sums").drop(columns="the_repair_is"), {"removed": ".0%"})
+report("SmolLM3's sums")
 
 # %% [markdown] tags=["precomputed"]
-# **On SmolLM3, the repair makes no clear difference.** That result comes from an earlier version of the
-# fit, and we have not measured it again, nor tried the other remedies there.
+# **On SmolLM3 the repair removes only 21% of the errors, and the vote 73%.** A better prompt removes
+# nearly all of them, as we should expect, since we chose a poor one. So try another wording before you
+# fit a repair.
 
 # %% [markdown]
 # ## Does it harm anything else?
@@ -329,8 +330,8 @@ show(study.remedies("SmolLM3's sums").drop(columns="the_repair_is"), {"removed":
 #   serve only to decide whether to keep it.
 # - It removes 82% of granite's wrong sums, but writing the larger operand first removes 80% with no
 #   fit. Where it already comes first, the repair removes 96% of the few errors.
-# - On SmolLM2 it removes 37%, and a vote over both orders does as well. On SmolLM3 it makes no clear
-#   difference.
+# - On SmolLM2 it removes 37%, and a vote over both orders does as well. On SmolLM3 it removes 21%, and
+#   falls well behind the vote.
 
 # %% [markdown]
 # A model that is mostly right can teach a smooth read-out that is right more often than itself. That

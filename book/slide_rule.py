@@ -306,9 +306,10 @@ figures.waves_by_block(result("slide-rule-blocks"))
 
 # %% [markdown] tags=["precomputed"]
 # It appears at once, in block 24, where eight neurons add the angles. Their unwanted wave in $a/b$
-# hardly reaches the state. Are these eight enough to move the answer? We record their activations with
-# both factors turned the same way, and copy just those into a run with no turn. That spoils most
-# answers: only 19% of products stay right, against 99% with eight other active neurons.
+# hardly reaches the state, presumably because it cancels among the eight. Are these eight enough to
+# move the answer? We record their activations with both factors turned the same way, and copy just
+# those into a run with no turn. That spoils most answers: only 19% of products stay right, against 99%
+# with eight other active neurons.
 #
 # So they steer the answer. But **granite can often do without them**. With the eight held at their
 # means, it still gets 77% right. Something backs the slide rule up, and we have not found it.
@@ -347,17 +348,19 @@ figures.embeddings({name: stored("slide-rule-embeddings", name) for name in atla
 #
 # ## What picks the exact integer?
 #
-# A slide rule says "about 920", and not 924. The turned answers below 1,000 hold a clue. When the true
-# product is a multiple of 7, so are 76% of them. When it is not, only 6% are. There is a dull
-# explanation: for 14 × 6, the model might just answer with another multiple of 14. So we leave out all
-# such answers. Multiples of 7 are still 52% among the 29 answers that remain.
+# A slide rule says "about 920", and not 924. A clue lies in the wrong answers below 1,000 that granite
+# gives after a turn. When the true product is a multiple of 7, so are 76% of them. When it is not, only
+# 6% are. There is a dull explanation: for 14 × 6, the model might just answer with another multiple of
+# 14. So we leave out all such answers. Multiples of 7 are still 52% among the 29 answers that remain,
+# far above that 6%.
 #
 # So we sorted the circuit's neurons by the formula that fits each best. There are 197 for *size*, which
 # follow the angles and the plain logarithms. There are 43 for the *last digit*, 56 for *divisors*, and
 # 4 that fit nothing. One neuron, for example, fires when 7 divides the product, and votes for every
 # multiple of 7. To test the groups, we keep the circuit alone, and give one group its activations from
 # another product, the donor. Which parts of the answer become the donor's? The picture gives the share
-# of answers in which a part does, less the share in which it would by chance.
+# of answers that have the donor's size (to within a tenth), last digit or divisor, less the share that
+# would by chance.
 
 # %% tags=["remove-input", "precomputed"]
 figures.swaps(result("products-swapped"))
@@ -418,8 +421,9 @@ show(scores[["model", "n", "right", "low", "high"]], {"right": ".1%"})
 #   stand in for it. We expected that removing a group would spoil its own part in particular. But
 #   removing as many of the 300 at random usually spoils that part just as much.
 # - **Why granite says only one in four of the hybrids that we predict.**
-# - **A quarter of what a typical neuron does.** Our formulas of 16 terms explain 74% of its
-#   variance. As a control, sixteen terms such as "$a$ is 17" explain 40%.
+# - **A quarter of what a typical neuron does.** Longer formulas of 16 terms explain 74% of its
+#   variance. A mere list of sixteen factors that it responds to, with terms such as "$a$ is 17", would
+#   explain 40%.
 #
 # <details><summary>The count of predictions</summary>
 #

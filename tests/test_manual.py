@@ -179,6 +179,7 @@ def test_the_table_of_what_counts_as_equal():
         (GRANITE, "sums", "the larger operand first"),
         (GRANITE, "sums with the larger operand first", "fine-tuning on own answers"),
         ("HuggingFaceTB/SmolLM2-360M-Instruct", "sums", "the surer of both orders"),
+        ("HuggingFaceTB/SmolLM3-3B", "sums", "the best other template"),
     ],
 )
 def test_the_repair_is_set_beside_its_best_rival(model, test, rival):

@@ -61,7 +61,7 @@ def described(case: str) -> str:
     """The size of a test, and the repair's errors in it."""
     row = results(case).iloc[0]
     errors = f"The repair takes the errors from {row.before:,.0f} to {row.after:,.0f}"
-    if row.get("asked", row.pairs) == row.pairs:
+    if row.asked == row.pairs:
         return f"{errors}, in {row.pairs:,.0f} test pairs."
     return f"{errors}, in {round(row.pairs, -3):,.0f} test pairs. That is estimated from a sample of {row.asked:,}."
 

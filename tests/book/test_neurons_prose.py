@@ -94,7 +94,7 @@ def cut_out():
     same = result("cut-out-agreement").query("units == 'the set' and against == 'whole model' and sums == 'wrong'")
     same = same[same.off != "nothing"]
     shared = result("cut-out-neurons").merge(result("neurons-ranking").head(200), on=["layer", "neuron"])
-    yield f"the {len(shared)} in the first picture, and the next {200 - len(shared)}"
+    yield f"the {len(shared)} in the first picture that lie below the heads, and {200 - len(shared)} new"
     yield f"on {scores.n['held out']:,} sums that it was not fitted on"
     yield f"The cut-out gets {scores.accuracy['held out']:.1%} right"
     yield f"gets {scores.accuracy['held out, wrong in the model']:.0%} of granite's wrong sums right"

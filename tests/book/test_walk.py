@@ -302,4 +302,5 @@ def test_the_first_pages_figures_are_those_of_the_stored_results():
     assert f"{repair.removed['sums', 'unedited']:.0%} of its wrong sums" in prose
     assert f"removes {repair.removed['differences', 'unedited']:.0%} of the errors" in prose
     assert repair.low["sums", "the larger operand first"] < 0 < repair.high["sums", "the larger operand first"]
-    assert stored("repair", "HuggingFaceTB/SmolLM3-3B").low.iloc[0] < 0
+    in_smollm3 = stored("repair", "HuggingFaceTB/SmolLM3-3B").query("test == 'sums' and against != 'unedited'")
+    assert (in_smollm3.high < 0).sum() >= 2

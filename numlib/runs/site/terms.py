@@ -10,7 +10,20 @@ from bs4 import BeautifulSoup, NavigableString, Tag
 GLOSSARY = "book/reference/glossary"
 _WITHOUT_LINKS = (GLOSSARY, "book/reference/api", "book/reference/bibliography")
 # These are everyday words too. They count as terms only where a page defines them, which it does in italics.
-_EVERYDAY = ("block", "carry", "circuit", "control", "fold", "frequency", "head", "kernel", "margin", "state", "tied")
+_EVERYDAY = (
+    "block",
+    "carry",
+    "circuit",
+    "clock",
+    "control",
+    "fold",
+    "frequency",
+    "head",
+    "kernel",
+    "margin",
+    "state",
+    "tied",
+)
 _ENTRY = re.compile(r"^(\S.*)\n  (\S.*)$", re.MULTILINE)
 
 
