@@ -2,6 +2,7 @@
 
 from statistics import median
 
+import pytest
 from support import opened
 
 from numlib.runs.execute._chapters import book_chapters
@@ -37,29 +38,30 @@ def test_every_chapter(browser, site):
     assert max(found.values()) < baseline
 
 
-def test_an_answer_of_the_walk(browser, site):
+@pytest.mark.parametrize(("name", "field"), [("index", "walk-sum"), ("reference/explorer", "explorer-sum")])
+def test_an_answer_of_the_cut_out(browser, site, name, field):
     """The main thread's time from a keystroke until all figures are laid out. The first of a kind builds them anew."""
-    typing = """text => {
-        const field = document.getElementById('walk-sum');
+    typing = """([id, text]) => {
+        const field = document.getElementById(id);
         field.value = text;
         field.dispatchEvent(new Event('input'));
-        document.getElementById('walk').getBoundingClientRect();
+        document.body.getBoundingClientRect();
     }"""
     questions = {
         "products": [f"{2 + n % 9} × {4 * n + 2}" for n in range(20)],
         "sums": [f"{17 * n + 1} + {499 - 23 * n}" for n in range(20)],
     }
-    with opened(browser, site / "book" / "index.html") as page:
+    with opened(browser, site / "book" / f"{name}.html") as page:
         device = page.context.new_cdp_session(page)
         device.send("Performance.enable", {"timeDomain": "threadTicks"})
 
         def milliseconds(text):
             page.wait_for_timeout(600)  # until the hands have come to rest
             before = busy_seconds(device)
-            page.evaluate(typing, text)
+            page.evaluate(typing, [field, text])
             return 1000 * (busy_seconds(device) - before)
 
         for kind, texts in questions.items():
             first, *others = map(milliseconds, texts)
-            print(f"\nthe walk, {kind}: first {first:.0f} ms, then median {median(others):.0f}, most {max(others):.0f}")
+            print(f"\n{name}, {kind}: first {first:.0f} ms, then median {median(others):.0f}, most {max(others):.0f}")
             assert median(others) < 50

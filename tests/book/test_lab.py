@@ -161,7 +161,8 @@ def test_the_four_widgets_draw_and_answer_on_a_slow_laptop(lab):
     nbformat.write(notebook, book / "explore.ipynb")
     with open_notebook("explore") as page:
         page.get_by_text("| Idle").wait_for()
-        page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", {"rate": 4})
+        device = page.context.new_cdp_session(page)
+        device.send("Emulation.setCPUThrottlingRate", {"rate": 4})
         run_all(page)
         views = page.locator(".jp-OutputArea-output.widget-vbox, .jp-OutputArea-output > .widget-vbox")
         expect(views).to_have_count(4)
@@ -192,6 +193,8 @@ def test_the_four_widgets_draw_and_answer_on_a_slow_laptop(lab):
         with page.expect_response(lambda reply: reply.request.method == "PUT" and "explore.ipynb" in reply.url):
             page.locator("[data-command='docmanager:save']").click()  # a widget's text field keeps Ctrl+S to itself
         page.on("dialog", lambda dialog: dialog.accept())
+        # When slowed, JupyterLab may call a widget "not found" before it has fetched them all from the kernel.
+        device.send("Emulation.setCPUThrottlingRate", {"rate": 1})
         page.reload()
         enter(adeles, "rational", "1/4")
         expect(adeles).to_contain_text("2 in base 2")
