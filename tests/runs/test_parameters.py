@@ -200,3 +200,11 @@ def test_a_chapter_that_does_not_pass_on_its_seed_is_told(tmp_path, monkeypatch)
     with pytest.warns(NumlibWarning, match="seed is 3, but this call uses 0"):
         (of_zero,) = load_rivals(numbers).values()  # a file has no untrained model
     assert not np.array_equal(of_zero.vectors, load_rivals(numbers, seed=3)["digit lookup"].vectors)
+
+
+@pytest.mark.slow
+def test_a_chapter_may_link_to_a_section_of_one_that_was_not_run(tmp_path):
+    assert main(["run", "neurons", "--seed", "1", "--out", str(tmp_path)]) == 0
+    page = (tmp_path / "html" / "book" / "neurons.html").read_text(encoding="utf-8")
+    assert 'href="arithmetic.html#does-the-model-know-when-it-is-wrong"' in page
+    assert "Cutting the adder out" in page and "The first is a surprise" not in page

@@ -137,7 +137,7 @@ def _publish(folder: OutputFolder, chapters: Mapping[str, Chapter], inputs: Coll
         (source / "_toc.yml").write_text(yaml.safe_dump(contents, sort_keys=False), encoding="utf-8")
         for name in chapters:
             shutil.copy(folder.path / "book" / f"{name}.ipynb", source / "book")
-        render(source, scratch / "html", strict=not own)
+        render(source, scratch / "html", strict=False)
         folder.write_folder("html", files_in(scratch / "html"), inputs)
 
 
@@ -177,7 +177,7 @@ def _side_by_side(runs: list["_Run"]) -> None:
 def render(source: Path, site: Path, environment: Mapping[str, str] | None = None, strict: bool = True) -> Path:
     """Build the site from executed notebooks. The old site stays until it succeeds.
 
-    If it is ``strict``, any warning fails it. A user's own chapter may have a loose link or skip a level of heading.
+    If it is ``strict``, any warning fails it. A user's book is not, since it may link to a section that was not run.
     """
     with atomic_path(site) as staged, scratch_path(site) as scratch:
         command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build", "-q"]
