@@ -118,7 +118,7 @@ plots.comparison(dots, "numbers read exactly (%)", "probe", "hidden", 100)
 # embedding seems to hold depends on how we ask. [Reading the exact value](probes.ipynb) and
 # [Numbers with no neighbours](extrapolation.ipynb) build these probes.
 
-# %% [markdown] tags=["default-model"]
+# %% [markdown] tags=["precomputed"]
 # ## The rest of the story
 #
 # **Granite stores numbers on clocks.** We trained a small model to name a number from its embedding,

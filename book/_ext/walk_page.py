@@ -108,13 +108,13 @@ def markup(root: str) -> str:
 
 
 def open_first_page(app: Any, page: str, source: list[str]) -> None:
-    """A run on another model has left out the cells tagged `default-model`, and so keeps its own opening."""
+    """A run on another model has left out the cells tagged `precomputed`, and so keeps its own opening."""
     if page != app.config.root_doc:
         return
     notebook = json.loads(source[0])
     cells = notebook["cells"]
     tags = [cell["metadata"].get("tags", []) for cell in cells]
-    if any("default-model" in its_tags for its_tags in tags):
+    if any("precomputed" in its_tags for its_tags in tags):
         title, *rest = (cell for cell, its_tags in zip(cells, tags, strict=True) if REPLACED not in its_tags)
         notebook["cells"] = [title, {"cell_type": "markdown", "id": "walk", "metadata": {}, "source": PLACE}, *rest]
         source[0] = json.dumps(notebook)

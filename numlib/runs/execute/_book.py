@@ -177,7 +177,7 @@ def _side_by_side(runs: list["_Run"]) -> None:
 def render(source: Path, site: Path, environment: Mapping[str, str] | None = None, strict: bool = True) -> Path:
     """Build the site from executed notebooks. The old site stays until it succeeds.
 
-    If it is ``strict``, any warning fails it. A user's book is not, since it may link to a section that was not run.
+    If it is ``strict``, any warning fails it. A user's book is not, so that a loose link does not cost them the site.
     """
     with atomic_path(site) as staged, scratch_path(site) as scratch:
         command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build", "-q"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bs4 import BeautifulSoup
+from nbformat.v4 import to_notebook_json
 from plotly.offline import get_plotlyjs
 from pybtex.database import parse_string
 from sphinxcontrib.bibtex.plugin import register_plugin
@@ -20,7 +21,7 @@ from numlib.runs.site import launch, search, terms
 PLOTLY = "application/vnd.plotly.v1+json"
 _MATHJAX = "tex-svg-full.js"  # the one build that asks for no further files
 _COMPILE_AT_ONCE = "//# allFunctionsCalledOnLoad\n"  # else Chromium reads most of plotly twice, on the main thread
-_CHAPTER = re.compile(r"\[([^][\n]+)\]\(((?:\.\./)?\w+\.ipynb)(?:#[\w-]+)?\)")
+_CHAPTER = re.compile(r"\[([^][]+)\]\(((?:\.\./)?\w+\.ipynb)(?:#[\w-]+)?\)")
 _OUTPUT_LINK = re.compile(r'href="(\w+)\.ipynb(#[\w-]+)?"')
 _PAPER = re.compile(r"\[([^][]+)\]\((https://arxiv\.org/abs/[0-9.]+)\)")
 
@@ -65,15 +66,18 @@ def _embed_figure(output: dict[str, Any]) -> None:
 def _prepare_source(app: Any, name: str, source: list[str]) -> None:
     path = Path(app.env.doc2path(name))
     keys = _keys_by_url(Path(app.srcdir, app.config.bibtex_bibfiles[0]).read_text("utf-8"))
+    text = source[0]
+    if path.suffix == ".ipynb":  # its file has each line apart, and a link may span two
+        text = json.dumps(to_notebook_json(json.loads(text)))
     # A chapter that was not run for this book has nothing to link to.
-    text = _CHAPTER.sub(lambda link: link[1] if _was_not_run(path.parent / link[2]) else link[0], source[0])
+    text = _CHAPTER.sub(lambda link: link[1] if _was_not_run(path.parent / link[2]) else link[0], text)
     if path.suffix != ".ipynb":
         source[0] = _cite(text, keys)
         return
     notebook = json.loads(text)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "markdown":
-            cell["source"] = _cite("".join(cell["source"]), keys)
+            cell["source"] = _cite(cell["source"], keys)
         for output in cell.get("outputs", ()):
             _embed_figure(output)
     source[0] = json.dumps(notebook)
