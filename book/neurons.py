@@ -44,7 +44,7 @@ from numlib.analysis import Ablation, fit_formulas, rank_neurons
 from numlib.models import Prompts, activations, load_model, logits, tokenize
 from numlib.runs import begin, load_study, origin, record, say, show, stored_for
 from numlib.stats import share
-from numlib.storage import stored, stored_models
+from numlib.storage import stored
 from numlib.tasks import arithmetic_prompts, make_pairs
 
 begin(
@@ -128,14 +128,8 @@ kept = pd.DataFrame(
 print(f"the mask keeps {len(kept)} neurons; {len(kept.merge(planted))} were planted")
 
 # %% [markdown]
-# `rank_neurons` does the same, with one change that is due to
-# [Arora et al. (2026)](https://arxiv.org/abs/2609.25518). It has no penalty. Each step draws a
-# number $k$ at random, and keeps only the $k$ neurons with the highest scores. So a neuron that
-# even the smallest circuits need is pushed to the very top, and the scores become a ranking.
-
-# %%
-ranking = rank_neurons(tiny, problems, steps=50, seed=seed)
-print(f"of its first ten, {len(ranking.head(10).merge(kept))} are those of our mask")
+# `rank_neurons` trains such a mask for many sizes of circuit at once, after [Arora et al.
+# (2026)](https://arxiv.org/abs/2609.25518). So it returns a ranking, with the most needed neuron first.
 
 # %% [markdown] tags=["needs-MLPs-with-neurons"]
 # ## A circuit in a real model
@@ -173,20 +167,16 @@ say(f"The ranking is from {origin(ranking)}.")
 show(curve.rename(columns={"size": "kept"}), {"kept": ",", "accuracy": ".0%"})
 
 # %% [markdown]
-# `Ablation` keeps the given neurons, and holds the others at their means. A sum counts as right
-# only if its answer is the model's first choice among all tokens. The control keeps as many neurons
-# in each block, drawn at random.
+# `Ablation` keeps the given neurons, and holds the others at their means. The control keeps as many
+# neurons in each block, drawn at random.
 
 # %% tags=["remove-input"]
 say(figures.verdict(curve))
 
 # %% [markdown] tags=["precomputed"]
-# ## When are 200 neurons enough?
-#
-# From here on we use the book's precomputed study of granite. It searched blocks 14 to 27 on 4,000
-# sums, and tested on 1,000 others.
+# The book's precomputed study of granite tries circuits of many sizes, on 1,000 new sums.
 
-# %% tags=["hide-input", "precomputed"]
+# %% tags=["remove-input", "precomputed"]
 plots.size_curves(result("sufficiency"))
 
 # %% [markdown] tags=["precomputed"]
@@ -195,33 +185,9 @@ plots.size_curves(result("sufficiency"))
 # the others, ranks them much worse. The 200 are also *necessary*. If we ablate only them, the model
 # gets no sum right, and if we ablate 200 at random it still gets 90.5%.
 #
-# But "enough" has conditions. It holds for ablation to the mean, at the last token, for operands
-# below 500. Each later row here changes one thing.
-
-# %% tags=["hide-input", "precomputed"]
-limits = result("limits").set_index("case")
-elsewhere = result("elsewhere").query("test == 'kept'").set_index("prompts")
-conditions = {
-    "as above": result("sufficiency").replace("learned mask", "ranked"),
-    "an operand of 500 or more": limits.loc["an operand of 500 or more"],
-    "the prompt “Q: a + b = ”": elsewhere.loc["sums, another template"],
-    "ablating at earlier tokens too": limits.loc["from the first operand on"],
-    "other neurons from another problem": result("resampled"),
-    "subtraction": elsewhere.loc["differences"],
-}
-rows = []
-for condition, table in conditions.items():
-    whole = table[table.units == "whole model"].iloc[0]
-    alone = table[(table.units == "ranked") & (table.get("size", 200) == 200)].iloc[0]
-    rows.append((condition, alone.accuracy, alone.low, alone.high, whole.accuracy))
-columns = ["condition", "the 200", "low", "high", "whole model"]
-show(pd.DataFrame(rows, columns=columns), {"the 200": ".0%", "whole model": ".0%"})
-
-# %% [markdown] tags=["precomputed"]
-# Each row has 300 to 1,000 problems. If we also ablate at every token from the first operand on,
-# the 200 get 76%. So other neurons do some of the work there. A mean is also a gentle replacement,
-# since it favours no answer. We can instead give the other neurons their activations from a
-# different problem, so that they push for its answer. Then the 200 win only 65% of the time.
+# This holds for our prompt and our range of operands. And a mean is a gentle replacement, since it
+# favours no answer. If the other neurons get their activations from a different sum, and so push for
+# its answer, the 200 win only 65% of the time.
 
 # %% [markdown] tags=["needs-MLPs-with-neurons"]
 # ## What does each neuron compute?
@@ -291,9 +257,6 @@ say(
 # operand describes more neurons.
 
 # %% [markdown] tags=["precomputed"]
-# The book's study fits formulas of 16 terms, from a longer list. They explain 86% of the median
-# neuron's variance.
-#
 # The periods of a neuron's strongest waves put it in a *group*, which is its colour in the first
 # picture. Periods over 150 give a number's *size* (79 neurons). Periods such as 100 and 25 say
 # where it lies within its hundred, which we call its *tens* (55 neurons). Periods of 10 or less
@@ -309,9 +272,7 @@ say(
 # on that of 240. We measure this gain as a share of what really changing the operand would give.
 #
 # In that example the changed operand is the larger. We also patch from 310 + 450 into 200 + 450,
-# where it is the smaller. We make the same 32 changes in both roles, half of them in the first
-# operand. So a head that merely prefers large numbers, or the first number, would act alike in
-# both.
+# where the same operand is the smaller. We make the same 32 changes in both roles.
 
 # %% tags=["hide-input", "precomputed"]
 heads = result("heads").head(4)
@@ -325,74 +286,35 @@ figure = figures.dots(pd.concat(rows), "moved", "answer moved (%)", "name", "rol
 figure.update_layout(legend_title={"text": "changed operand", "side": "top"})
 
 # %% [markdown] tags=["precomputed"]
-# These are the four strongest of the 224 heads in blocks 14 to 27. **Head 4 of block 23 carries an
+# These are the four strongest heads in the model's later half. **Head 4 of block 23 carries an
 # operand only when it is the larger, and head 11 only when it is the smaller.** Each moves the
-# model's preference 92% of the way to the changed sum. On sums in either order, they give 96% and
-# 87% of their attention to that operand.
+# model's preference 92% of the way to the changed sum.
 #
 # ## Sixteen neurons add the angles
 #
-# Where does a wave in $a + b$ first appear? For each block's attention and MLP, we measure how much
-# of the output is such waves, of periods 100, 50, 10 and 5.
-
-# %% tags=["hide-input", "precomputed"]
-sources = result("sources").replace("mlp", "MLP")
-figure = plots.by_layer(sources, "variance in waves of a + b (%)", "site", "share")
-figure.update_layout(xaxis_title="block", yaxis_range=[-5, 45])
-
-# %% [markdown] tags=["precomputed"]
-# There is none until the MLP of block 24. (A fit to mere noise scores a little below zero on
-# held-out sums.) The attention of block 27 brings such waves too, as strongly as its MLP. They come
-# from other tokens, so the model also adds somewhere outside our circuit.
+# After those heads, the last token holds a wave in each operand. How can a neuron turn the two into a
+# wave in their sum? Each of granite's neurons has two inputs, called its *gate* and its *up*. It passes
+# the gate through a smooth ramp, and *multiplies* that by the up.
 #
-# How can an MLP add two angles? Each of granite's neurons has two inputs, called its *gate* and its
-# *up*. Its output is their product, $\operatorname{silu}(\text{gate}) \times \text{up}$. Silu is a
-# smooth ramp, which bends a wave but keeps its period. On a clock of period 100, the larger operand
-# has the angle $\alpha = 2\pi \times \text{larger} / 100$, and the smaller has $\beta$. Suppose
-# that one input is $\cos\alpha$, and the other is $\cos\beta$. Then a school identity does the
-# rest:
+# On a clock of period 100, the larger operand has the angle $\alpha = 2\pi \times \text{larger} / 100$,
+# and the smaller has $\beta$. Suppose that one input is $\cos\alpha$, and the other is $\cos\beta$. Then
+# a school identity does the rest:
 #
 # $$\cos\alpha \, \cos\beta = \tfrac12 \cos(\alpha + \beta) + \tfrac12 \cos(\alpha - \beta).$$
 #
-# This is the *Clock* account of addition ([Kantamneni and Tegmark,
-# 2025](https://arxiv.org/abs/2502.00873)). To test it, we take every neuron with a strong wave in
-# $a + b$ of period 100 (the tens), or 10 or 5 (the last digit). (That need not be its strongest wave,
-# so it may have another colour in the first picture.) It may have *made* that wave, by the identity,
-# from the operands' waves in its inputs. Or the sum's wave was already in its inputs, and it only
-# *passed it on*.
+# The first term is a wave in $a + b$. This is the *Clock* account of addition ([Kantamneni and Tegmark,
+# 2025](https://arxiv.org/abs/2502.00873)). To test it, we fit waves to each neuron's two inputs, and let
+# the identity predict its output.
 #
-# To tell which, we fit waves to the neuron's two inputs, and work out the wave in $a + b$ that each
-# route would give. The table gives that wave as a share of the one in the neuron's real output. It is
-# an estimate, so it can come out a little too large.
-
-# %% tags=["hide-input", "precomputed"]
-waves = result("clock").query("strong and period != 50")
-groups = np.where(waves.period == 100, "tens", "last digit")
-rows = []
-for (group, block), some in waves.groupby([groups, "layer"]):
-    weights = some.sum_amplitude**2  # a stronger wave counts for more
-    shares = np.average(some[["product", "passed_on"]], axis=0, weights=weights)
-    rows.append((group, block, some["rank"].nunique(), *shares))
-columns = ["wave of the", "block", "neurons", "made", "passed on"]
-table = pd.DataFrame(rows, columns=columns).sort_values(columns[:2], ascending=[0, 1])
-show(table, {"made": "z.0%", "passed on": "z.0%"})
-
-# %% [markdown] tags=["precomputed"]
-# **Six neurons of block 24 add the tens in this way, and ten of block 26 add the last digits.** The
-# identity predicts nearly all of their wave in the sum. As a control, we pair their gates with other
-# neurons' ups, and then the identity predicts almost nothing. The sixteen also have a wave in the
-# operands' difference, which is the identity's useless second term.
-#
-# The table's other neurons only pass the wave on. Size needs no product, because a slow wave is
-# close to a straight line, and two lines can simply be added.
+# **Six neurons of block 24 add the tens in this way, and ten of block 26 add the last digits.** They are
+# the stars of the first picture. In each, the identity predicts over nine tenths of the wave in $a + b$.
+# If we pair their gates with other neurons' ups, it predicts under a tenth. Size needs no such neurons,
+# because a slow wave is close to a straight line, and two lines can simply be added.
 #
 # Does the model need these sixteen? We ablate them in the *whole* model, and see which part of the
-# answer goes wrong. The size counts as right if the answer is within 50 of the sum. The tens count as
-# right if the answer's last two digits, read as a number, are within 5 of the sum's. So for 615, the
-# answer 625 has only its tens wrong, and 618 only its last digit.
-#
-# Two controls ablate as many neurons of the same block, drawn at random for each problem. One draws
-# them from the rest of the circuit, and one from the whole block.
+# answer goes wrong. For the sum 615, the answer 315 has only its size wrong, 645 only its tens, and 618
+# only its last digit. The controls ablate as many neurons of the same block, drawn at random from the
+# rest of the circuit or from the whole block.
 
 # %% tags=["hide-input", "precomputed"]
 adding = result("adding").query("part != 'whole answer'")
@@ -408,11 +330,7 @@ figures.parts(adding.assign(case=cases))
 # %% [markdown] tags=["precomputed"]
 # Without the stars of block 24, the tens are right in only 44% of 1,000 sums, and the last digit still
 # in 99%. Without those of block 26 it is the other way round: 94% and 48%. So they do much of the
-# adding, but not all. We have not traced the rest.
-#
-# Random neurons of the block change almost nothing. The rest of the circuit matters too, but for
-# different parts of the answer. Without six others in block 24, the tens stay right in 98%. Without ten
-# others in block 26, the last digit stays right in 95%.
+# adding, but not all. We have not traced the rest. Neither control does such harm to that part.
 #
 # ## Three groups write the answer
 #
@@ -432,44 +350,24 @@ figures.parts(without.assign(case=np.where(without.neurons, cases, "none ablated
 # Without a group, its own part is right in 27% of the sums or fewer, and the other two parts in 86%
 # or more. Ablating as many neurons at random spoils every part at once.
 #
-# A stricter test predicts a *new* answer. We give one group the activations that it has for another
-# sum. Suppose that the model should answer 615, and the other sum is 342.
-#
-# - With the **size** of 342, it should keep its ending and move as near to 342 as it can: 315.
-# - With the **tens** of 342, it should keep the 6 and the 5, and end as near to 42 as it can: 645.
-# - With the **last digit** of 342, it should give the nearest number that ends in 2: 612.
-#
-# We count only cases in which this *hybrid* is neither of the two sums, about 870 for each group.
-
-# %% tags=["hide-input", "precomputed"]
-hybrids = result("hybrids").set_index(["units", "group"])
-table = hybrids.loc["the group", ["hybrid", "low", "high"]]
-table["random neurons"] = hybrids.hybrid["random"]
-table = table.reset_index().rename(columns={"hybrid": "says the hybrid"})
-show(table, {"says the hybrid": ".0%", "random neurons": ".0%"})
-
-# %% [markdown] tags=["precomputed"]
-# More often than not, the model says exactly the hybrid, out of a thousand possible answers. With as
-# many random neurons from the other sum, it hardly ever does. The groups are not wholly independent,
-# though, and the prediction is weakest for the tens.
+# We can even write a new answer. Suppose that the model should say 615, and we give the tens group the
+# activations that it has for a sum of 342. The model should then keep the 6 and the 5, and say 645. For
+# each of the three groups, it says exactly such a *hybrid* in more than half of about 870 cases. With as
+# many random neurons from the other sum, it hardly ever does.
 #
 # ## Cutting the adder out
 #
 # If the account is right, the neurons after the two heads should add with no transformer around them.
-# So we drop the circuit's neurons before block 23, and fill their places from further down the ranking.
-# That makes 200 again: the 174 in the first picture that lie below the heads, and 26 new ones. They
-# keep granite's own weights.
+# So we take the best 200 from there on, with granite's own weights. Of those, 174 are in the first picture.
 #
-# All else that feeds them is replaced by two look-up tables, one for the larger operand and one for
-# the smaller. For 347 + 268, a neuron's gate gets one number from row 347 of the first table, one
-# from row 268 of the second, and the outputs of the earlier neurons. Its up is made in the same
-# way. Each neuron then raises or lowers the logits of 0 to 999, and the highest logit is the
-# answer.
+# All the rest of the model is replaced by two look-up tables, one for the larger operand and one for the
+# smaller. For 347 + 268, each neuron's inputs come from row 347 of the first table, row 268 of the
+# second, and the earlier neurons. Each neuron then raises or lowers the logits of 0 to 999, and the
+# highest logit is the answer.
 #
-# The rest of the model adds to those logits too, so a row also holds a contribution to each logit. We fit
-# the tables' entries to what the rest of granite really supplies, on many sums. Neither table sees both
-# operands, so neither can hold a sum, and any adding is the neurons' work. This *cut-out* is one page
-# of NumPy, which runs on [the first page](index.ipynb) of this book too.
+# We fit the tables to what the rest of granite really supplies to these neurons and to the logits.
+# Neither table sees both operands, so neither can hold a sum. This *cut-out* is one page of NumPy, which
+# runs on [the first page](index.ipynb) of this book too.
 
 # %% tags=["precomputed"]
 adder = load_study("cut_out_network").adder  # book/adder/adder.py
@@ -499,35 +397,13 @@ show(table[["adder", "accuracy", "low", "high"]], {"accuracy": ".1%"})
 
 # %% [markdown] tags=["precomputed"]
 # **The cut-out gets 99.4% right, about as many as granite itself.** That beats the circuit inside the
-# model. The cut-out always sorts rightly, and its tables keep what the ablated neurons knew about each
-# single operand. But the tables alone get almost no sum right. With tables for the first and the second
-# operand, unsorted, the cut-out does badly. So the sorting matters.
+# model, since the tables keep what the ablated neurons knew about each single operand. But the tables
+# alone get almost no sum right. And with tables for the first and the second operand, unsorted, the
+# cut-out does badly. So the sorting matters.
 #
-# Is the cut-out *faithful*, or does it get its answers in some other way than granite? We ablate the
-# same neurons in it and in the whole model, on 1,000 sums, and see whether they fail alike.
-
-# %% tags=["hide-input", "precomputed"]
-right = stored("cut-out-faithfulness", GRANITE)
-right = right.query("units == 'the set' and part == 'whole answer'")
-right = right.pivot(index="off", columns="system", values="accuracy")
-same = stored("cut-out-agreement", GRANITE).set_index("off").drop("nothing")
-same = same.query("units == 'the set' and against == 'whole model' and sums == 'wrong'")
-table = pd.DataFrame(
-    {
-        "granite right": right["whole model"],
-        "cut-out right": right["cut-out"],
-        "same error": same.same,
-        "by chance": same.chance,
-    },
-    index=same.index.rename("ablated"),
-)
-table.index = table.index.str.replace("adding, ", "stars of ")
-show(table.reset_index(), dict.fromkeys(table, ".0%"))
-
-# %% [markdown] tags=["precomputed"]
-# Both lose most of their sums, and the cut-out a few more. Where granite is now wrong, the cut-out
-# gives the very same wrong number in 34% to 60% of the cases. If its errors were shuffled among those
-# sums, it would do so in 8% to 20%. So it fails in granite's way, though not sum for sum.
+# Does it get its answers in granite's way? We ablate the same stars or group in both, on 1,000 sums.
+# Where granite is then wrong, the cut-out gives the very same wrong number in 34% to 60% of the cases.
+# By chance it would do so in 8% to 20%. So it fails much as granite does, though not sum for sum.
 
 # %% [markdown] tags=["precomputed"]
 # ## Why does it ever go wrong?
@@ -537,99 +413,40 @@ show(table.reset_index(), dict.fromkeys(table, ".0%"))
 # numbers are hard to sort, though we do not know why one order is the harder. If the two heads blur the
 # operands, everything after them adds the wrong waves.
 #
-# We call a problem *blurred* if either head gives the wrong operand over 20% of the attention that it
-# pays to operands. That is so in 59% of 150 wrong sums, and in 2% of 150 sums at random. A stricter
-# control takes sums that are as hard: close neighbours of the wrong ones, which the model gets right.
-# There it is 31% of 131 right sums. So blurring goes with errors, but does not always end in one.
-#
-# To show a cause, we try to fix a larger sample of wrong answers. We can give one group of neurons its
-# activations from another problem with the same answer, which the model gets right. Or we can give the
-# two heads their outputs from $b + a$, since the model gets 90% of these problems right in that order.
-# The control moves the operands' embeddings a little, at random. We sort the wrong answers by what they
-# are off by: whole hundreds, other whole tens, or anything else.
+# To test that, we take wrong sums, and give the two heads the outputs that they have for $b + a$. The
+# model gets 90% of these problems right in that order. The control moves the operands' embeddings a
+# little, at random. We split the wrong answers by what they are off by.
 
 # %% tags=["hide-input", "precomputed"]
 errors = result("errors")
 treatments = {
-    "size": "new activations for size",
-    "tens": "new activations for tens",
-    "last digit": "new activations for last digit",
     "the two heads, from b + a": "the two heads, from b + a",
     "embeddings moved at random": "control",
 }
-slips = {"hundreds": "off by hundreds", "tens": "by tens", "other": "otherwise"}
+slips = {"hundreds": "off by hundreds", "tens": "off by tens", "other": "off otherwise"}
 rows = []
 for column, name in treatments.items():
     for slip, label in slips.items():
         is_fixed = errors[column][errors.slip == slip]
-        rows.append({"case": name, "slip": label, **share(is_fixed, name="fixed")})
-figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "case", "slip")
+        rows.append({"edit": name, "slip": label, **share(is_fixed, name="fixed")})
+figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "slip", "edit")
 
 # %% [markdown] tags=["precomputed"]
 # The model is [unsure of most of its wrong
 # answers](arithmetic.ipynb#does-the-model-know-when-it-is-wrong), so even the control fixes 45% of
-# these 554. But each kind of error has its group, which fixes 82% to 92% of that kind. **The two
-# heads' outputs from $b + a$ fix 87% of all the errors.** They do least for errors of whole
+# these 554. **The two heads' outputs from $b + a$ fix 87%.** They do least for errors of whole
 # hundreds, whose cause we have not found.
 #
-# <details><summary>Could a cut-out make these errors too?</summary>
-#
-# Ours sorts perfectly, and gets 88% of granite's wrong sums
-# right. So we let each table see a blend of both operands, as its head does. With granite's measured
-# attention, the cut-out then gives granite's own wrong answer in 26% of 394 wrong sums, up from 5%.
-# With attention that is itself predicted from tables, it does so in 19%, but it also gets 1.1% of the
-# right sums wrong. Most of its errors would then not be granite's, so we left the heads out.
-#
-# </details>
-#
-# ## Checks, and other models
+# ## Two doubts
 #
 # **Could the mask have made it up?** A search with thousands of free choices might build a circuit that
-# the model does not use. Two other seeds find 92% and 93% of the same 200 neurons. But the same search,
-# aimed at the wrong answer $a + b + 10$, finds 200 neurons that give it for 40% of the sums. So a mask
-# has real power to bend an answer. But the true circuit is right more than twice as often. And it
-# passes the tests of heads, stars and groups above, for which no mask was trained.
+# the model does not use. Indeed the same search, aimed at the wrong answer $a + b + 10$, finds 200 neurons
+# that give it for 40% of the sums. But the true circuit is right more than twice as often, and two other
+# seeds find 92% and 93% of its neurons. It also passes the tests above, for which no mask was trained.
 #
-# **Do other models have such a circuit?** We ran a shorter search in two more. SmolLM2 writes digit
-# by digit, so we ablate before each digit.
-
-# %% tags=["hide-input", "precomputed"]
-rows = []
-for name in stored_models("neurons-sufficiency"):
-    alone = stored("neurons-sufficiency", name)
-    removed = stored("neurons-necessity", name)
-    cases = {
-        "whole model": alone.query("units == 'whole model'"),
-        "200 kept": alone.query("units == 'learned mask' and size == 200"),
-        "800 kept": alone.query("units == 'learned mask' and size == 800"),
-        "800 kept at random": alone.query("units == 'random' and size == 800"),
-        "200 ablated": removed.query("units == 'ranked'"),
-        "200 ablated at random": removed.query("units == 'random'"),
-    }
-    run = name.split("/")[-1]
-    rows += [some.assign(case=case, run=run) for case, some in cases.items()]
-figures.dots(pd.concat(rows), "accuracy", "sums right (%)", "case", "run")
-
-# %% [markdown] tags=["precomputed"]
-# In all three models, ablating 200 chosen neurons ends their adding, and ablating 200 at random does
-# not. But in the other two, those 200 alone get only 41% and 60% of the sums right. A longer search
-# might find better ones.
-# <details><summary>Does SmolLM3 sort its operands, and can its adder be cut out?</summary>
-#
-# **SmolLM3 sorts its operands too.** We fit look-up tables to each block's state, once for sorted
-# operands and once for unsorted ones. At its block 20, tables for the larger and the smaller operand
-# explain 78% of the variance of the last token's state, and tables for the first and the second only
-# 52%. In granite, the sorted tables begin to fit better at block 23, where its two heads are.
-#
-# But SmolLM3's errors depend less on the order. Take the sums that are wrong in one order only. In
-# granite, 95% of 1,373 are wrong with the smaller operand first. In SmolLM3, 62% of 168 are. (It hardly
-# errs on our sentence, so we gave it the poor prompt `#347+268=`.)
-#
-# SmolLM3's cut-out is only half a success. With 800 neurons it gets 52% of 400 held-out sums right, and
-# with 800 random ones none. It had a shorter search and fewer sums to fit than granite's, so a better
-# one may exist.
-#
-# </details>
+# **Do other models have such a circuit?** In part. We ran a shorter search in SmolLM2-360M and SmolLM3-3B.
+# Ablating 200 chosen neurons ends their adding too, and ablating 200 at random does not. But those 200
+# alone get only 41% and 60% of the sums right. A longer search might find better ones.
 
 # %% [markdown]
 # ## What others have found
@@ -644,8 +461,8 @@ figures.dots(pd.concat(rows), "accuracy", "sums right (%)", "case", "run")
 # ## Summary
 
 # %% [markdown] tags=["precomputed"]
-# - A learned mask finds 200 neurons that get 95.7% of granite's sums right. That holds at the last
-#   token, for operands below 500, and with the others at their means.
+# - A learned mask finds 200 neurons that get 95.7% of granite's sums right, with the others at their
+#   means.
 # - Two heads sort the operands. Sixteen neurons multiply their waves, which adds the angles, though
 #   some of the adding is done elsewhere. Three groups then write the sum's size, its tens and its last
 #   digit.

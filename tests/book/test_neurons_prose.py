@@ -18,6 +18,7 @@ SHARE = re.compile(r"[\d.]+%")
 PARTS = ["size", "tens", "last digit"]
 CELLS = nbformat.read(ROOT / "book" / "neurons.ipynb", 4).cells
 PROSE = " ".join(" ".join(cell.source for cell in CELLS if cell.cell_type == "markdown").replace("*", "").split())
+ADDERS_README = " ".join((ROOT / "book" / "adder" / "README.md").read_text("utf-8").split())
 
 
 def result(name, *index, model=GRANITE):
@@ -28,13 +29,11 @@ def result(name, *index, model=GRANITE):
 def enough():
     kept = result("neurons-sufficiency", "units", "size").accuracy
     removed = result("neurons-necessity", "units").accuracy
-    limits = result("neurons-limits", "case", "units").accuracy
     assert removed["ranked"] == 0 and kept["attribution", 200] < kept["learned mask", 200] - 0.3
     yield f"later half has {kept['whole model'].index[0]:,}"
     yield f"get {kept['learned mask', 200]:.1%} of the sums right, and the whole"
     yield f"the whole model gets {kept['whole model'].max():.1%}"
     yield f"at random it still gets {removed['random']:.1%}"
-    yield f"the 200 get {limits['from the first operand on', 'ranked']:.0%}"
     yield f"win only {result('neurons-resampled', 'units', 'size').accuracy['ranked', 200]:.0%}"
 
 
@@ -44,7 +43,6 @@ def formulas():
     assert counts.sum() == 200 and neurons.follows[[36, 44, 24]].tolist() == ["smaller", "a + b", "a − b"]
     assert neurons.terms[44][0].endswith("period 100") and neurons.group[0] == "size"
     yield f"{neurons.layer[36]}.{neurons.neuron[36]} means"
-    yield f"explain {neurons.explained.median():.0%} of the median neuron"
     yield f"size ({counts['size']} neurons)"
     yield f"tens ({counts['tens']} neurons)"
     yield f"last digit ({counts['last digit']} neurons). The other {counts['order']} follow"
@@ -58,23 +56,19 @@ def heads():
     yield f"the same {larger.n:.0f} changes"
     yield f"preference {larger.moves_larger:.0%} of the way"
     yield f"preference {smaller.moves_smaller:.0%} of the way"
-    yield f"give {larger.looks_at_larger:.0%} and {smaller.looks_at_smaller:.0%} of their attention"
 
 
 def adding():
     waves = result("neurons-clock").query("adds")
     assert waves.groupby("layer")["rank"].nunique().to_dict() == {24: 6, 26: 10} and waves["product"].min() > 0.9
     assert abs(waves.control).max() < 0.1
-    assert (waves.gap_amplitude / waves.sum_amplitude).min() > 0.4
-    yield f"none until the MLP of block {result('neurons-sources').query('low > 0').layer.min()}"
     right = result("neurons-adding").pivot_table("accuracy", ["units", "block"], "part")
     six, ten = right.loc["adding"].to_dict("records")
     others = right.loc["others of the circuit"]
     assert right.loc["any of the block"].min(axis=None) > 0.98
+    assert others.tens[24] > 0.9 and others["last digit"][26] > 0.9
     yield f"tens are right in only {six['tens']:.0%} of 1,000 sums, and the last digit still in {six['last digit']:.0%}"
     yield f"the other way round: {ten['tens']:.0%} and {ten['last digit']:.0%}"
-    yield f"block 24, the tens stay right in {others.tens[24]:.0%}."
-    yield f"block 26, the last digit stays right in {others['last digit'][26]:.0%}"
 
 
 def groups():
@@ -84,9 +78,9 @@ def groups():
     others = chosen.accuracy[chosen.group != chosen.part]
     hybrids = result("neurons-hybrids", "units", "group")
     assert right.accuracy[right.units == "random"].max() < 0.6 and hybrids.hybrid["random"].max() < 0.05
-    assert hybrids.low["the group"].min() > 0.5 and hybrids.hybrid["the group"].idxmin() == "tens"
+    assert hybrids.low["the group"].min() > 0.5
     yield f"in {own.max():.0%} of the sums or fewer, and the other two parts in {others.min():.0%} or more"
-    yield f"about {round(hybrids.n.mean(), -1):.0f} for each group"
+    yield f"about {round(hybrids.n.mean(), -1):.0f} cases"
 
 
 def cut_out():
@@ -94,10 +88,9 @@ def cut_out():
     same = result("cut-out-agreement").query("units == 'the set' and against == 'whole model' and sums == 'wrong'")
     same = same[same.off != "nothing"]
     shared = result("cut-out-neurons").merge(result("neurons-ranking").head(200), on=["layer", "neuron"])
-    yield f"the {len(shared)} in the first picture that lie below the heads, and {200 - len(shared)} new"
+    yield f"Of those, {len(shared)} are in the first picture"
     yield f"on {scores.n['held out']:,} sums that it was not fitted on"
     yield f"The cut-out gets {scores.accuracy['held out']:.1%} right"
-    yield f"gets {scores.accuracy['held out, wrong in the model']:.0%} of granite's wrong sums right"
     yield f"wrong number in {same.same.min():.0%} to {same.same.max():.0%} of the cases"
     yield f"would do so in {same.chance.min():.0%} to {same.chance.max():.0%}"
 
@@ -107,19 +100,12 @@ def errors():
     is_hard = (grid.a >= 300) & (grid.a < grid.b) & (grid.b - grid.a < 100)
     yield f"{1 - grid.correct.mean():.1%} of all sums wrong"
     yield f"{is_hard[~grid.correct].mean():.0%} lie in just {is_hard.mean():.0%} of the sums"
-    attention = result("neurons-attention")
-    is_blurred = attention[["larger", "smaller"]].min(axis=1) < 0.8
-    endings = {"wrong": "wrong sums", "any sum": "sums at random", "right, near a wrong one": "right sums"}
-    for kind, some in is_blurred.groupby(attention.kind):
-        yield f"{some.mean():.0%} of {len(some)} {endings[kind]}"
     treated = result("neurons-errors")
     by_slip = treated.groupby("slip").mean(numeric_only=True)
-    by_its_group = [by_slip.loc[pair] for pair in zip(["hundreds", "tens", "other"], PARTS, strict=True)]
     assert by_slip["the two heads, from b + a"].idxmin() == "hundreds"
     yield f"gets {treated['operands swapped'].mean():.0%} of these problems right in that order"
     yield f"fixes {treated['embeddings moved at random'].mean():.0%} of these {len(treated)}"
-    yield f"fixes {min(by_its_group):.0%} to {max(by_its_group):.0%} of that kind"
-    yield f"fix {treated['the two heads, from b + a'].mean():.0%} of all the errors"
+    yield f"fix {treated['the two heads, from b + a'].mean():.0%}. They do least"
 
 
 def sorting():
@@ -143,24 +129,32 @@ def smollm3():
     scores = result("cut-out-scores", model=SMOLLM3).query("problems == 'held out'")
     chosen = scores.query("shipped").iloc[0]
     assert scores.query("neurons == 'random'").accuracy.tolist() == [0]
-    yield f"With {chosen['count']} neurons it gets {chosen.accuracy:.0%} of {chosen.n} held-out sums"
+    yield f"with {chosen['count']} neurons | {chosen.n} | {chosen.accuracy:.1%} |"
 
 
 def checks():
     searches = result("neurons-searches").query("size == 200").set_index("search")
-    yield f"find {searches.overlap['seed 1']:.0%} and {searches.overlap['seed 2']:.0%} of the same"
+    yield f"find {searches.overlap['seed 1']:.0%} and {searches.overlap['seed 2']:.0%} of its neurons"
     yield f"for {searches.accuracy['toward a + b + 10']:.0%} of the sums"
     assert searches.accuracy["seed 1"] > 2 * searches.accuracy["toward a + b + 10"]
+    for model in (SMOLLM2, SMOLLM3):
+        removed = result("neurons-necessity", "units", model=model).accuracy
+        assert removed["ranked"] < 0.1 and removed["random"] > 0.7
     kept = [result("neurons-sufficiency", "units", "size", model=model).accuracy for model in (SMOLLM2, SMOLLM3)]
     yield f"only {kept[0]['learned mask', 200]:.0%} and {kept[1]['learned mask', 200]:.0%} of the sums right"
 
 
-CLAIMS = [enough, formulas, heads, adding, groups, cut_out, errors, sorting, smollm3, checks]
+CLAIMS = [enough, formulas, heads, adding, groups, cut_out, errors, checks]
 
 
 @pytest.mark.parametrize("claims", CLAIMS)
 def test_the_prose_has_the_stored_figures(claims):
     assert [claim for claim in claims() if claim not in PROSE] == []
+
+
+@pytest.mark.parametrize("claims", [sorting, smollm3])
+def test_the_adders_readme_has_the_stored_figures(claims):
+    assert [claim for claim in claims() if claim not in ADDERS_README] == []
 
 
 def test_no_share_in_the_prose_goes_unchecked():
