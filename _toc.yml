@@ -63,6 +63,5 @@ parts:
       - file: book/reference/methods
       - file: book/reference/performance
       - file: book/reference/api
-      - file: book/reference/developing
       - file: book/reference/glossary
       - file: book/reference/bibliography

@@ -261,7 +261,8 @@ for row in by_bits.query("bits == 4 and draw == 0").itertuples():
 # have fewer sums, so much of their spread is the luck of the sums, as its row for 16 bits shows.
 #
 # These runs compute in bfloat16, a 16-bit format, for the original weights too. Our rounding is also the
-# plainest kind. Formats such as Q4_K_M, GPTQ and AWQ take more care, and we have not measured them.
+# plainest kind. Formats such as Q4_K_M, GPTQ and AWQ take more care, and we have not counted
+# their wrong sums.
 #
 # People usually judge a rounded model by its *perplexity* on ordinary text: how many tokens it is in effect
 # choosing among, at each step. Would that have warned us? Here is its rise above the original's.

@@ -282,8 +282,7 @@ figures.turning({name: stored("slide-rule-turning", names[name]) for name in nam
 # **SmolLM3 shows the effect only in part.** Editing a block's input showed no clear effect, whichever
 # block we chose, so we had to edit inside block 25, between its attention and its MLP. There the sign
 # matters too: in words, 99% stay right under opposite turns and 59% under turns the same way. But its
-# wrong answers do not clearly follow the hand. In all, only 4 of our 13 predictions held for it
-# ([Methods](reference/methods.md#the-slide-rule) describes the tests).
+# wrong answers do not clearly follow the hand. In all, only 4 of our 13 predictions held for it.
 #
 # ## A circuit of 300 neurons
 #
@@ -429,8 +428,8 @@ show(scores[["model", "n", "right", "low", "high"]], {"right": ".1%"})
 #
 # Of our 29 predictions about granite's turns and its circuit, 25 held. Of 73 about the exact
 # integer and large products, many of them related, 63 held. The stored tables whose names end in
-# `predictions` list them all, and [Methods](reference/methods.md#the-slide-rule) says how they were
-# tested.
+# `predictions` list them all. The studies `slide_rule_predictions.py` and `product_predictions.py` say
+# how they were tested.
 #
 # </details>
 

@@ -12,14 +12,13 @@ import pytest
 import torch
 import yaml
 from stand_in import stand_in
-from support import GRANITE, ROOT
+from support import ROOT
 
 from numlib import cli
 from numlib.report import load_report, make_report
 from numlib.runs.chapter._parameters import refuse_unused
 from numlib.runs.execute._chapters import book_chapters, own_chapters
 from numlib.scoring import score_replies
-from numlib.storage import stored
 
 MANUAL = ROOT / "book" / "reference"
 PARTS = yaml.safe_load((ROOT / "_toc.yml").read_text("utf-8"))["parts"]
@@ -123,7 +122,8 @@ def test_a_pages_commands_have_real_options_chapters_and_parameters(page, monkey
 
 def test_the_make_targets_exist():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE))
-    shown = {target for path in MANUAL.glob("*.md") for target in re.findall(r"[`\n]make ([\w-]+)", path.read_text())}
+    pages = [*MANUAL.glob("*.md"), ROOT / "CONTRIBUTING.md"]
+    shown = {target for path in pages for target in re.findall(r"[`\n]make ([\w-]+)", path.read_text())}
     assert len(shown) > 5 and shown <= targets
 
 
@@ -170,23 +170,6 @@ def test_the_table_of_what_counts_as_equal():
             replies = [f"The answer is {spelling}." for spelling in re.findall("`([^`]*)`", cell)]
             table = score_replies(replies, [True if expected == "True" else expected] * len(replies))
             assert table.correct.tolist() == [is_right] * len(replies), (expected, replies)
-
-
-@pytest.mark.parametrize(
-    ("model", "test", "rival"),
-    [
-        (GRANITE, "differences", "fine-tuning on own answers"),
-        (GRANITE, "sums", "the larger operand first"),
-        (GRANITE, "sums with the larger operand first", "fine-tuning on own answers"),
-        ("HuggingFaceTB/SmolLM2-360M-Instruct", "sums", "the surer of both orders"),
-        ("HuggingFaceTB/SmolLM3-3B", "sums", "the best other template"),
-    ],
-)
-def test_the_repair_is_set_beside_its_best_rival(model, test, rival):
-    rows = stored("repair", model).query("test == @test and against == 'unedited'").set_index("method")
-    assert rows.removed.drop("the repair").idxmax() == rival
-    for row in rows.loc[["the repair", rival]].itertuples():
-        assert f"{row.removed:.0%} ({row.low:.0%} to {row.high:.0%}) |".replace("-", "−") in text_of("repair")
 
 
 @pytest.mark.slow

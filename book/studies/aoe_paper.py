@@ -1,7 +1,22 @@
 """For "Does a designed code help?": the network and the training that Bae and Lee's paper describes.
 
 `paper_runs` trains it on one dataset, with AOE and with the paper's learned table. `numlib measure aoe_paper` does so
-on all thirteen. The manual's page on datasets lists what the paper leaves open, and what we chose there.
+on all thirteen.
+
+The network has six layers of width 128, eight heads, dropout 0.1 and a [CLS] token. Adam trains it with a cosine
+schedule, on batches of 2,048 rows that are drawn with the weight 1/√(size of the class). The epoch with the best
+validation accuracy is scored. `published("aoe_paper")` holds each dataset's learning rate and number of epochs.
+
+Where the paper is silent, we chose as follows.
+
+- The primes are those up to 17, with 16 digits. With the real row they fill the width exactly. The code is not scaled.
+- In the 2-D positional code, each cell of the flattened grid adds its own entry of the sinusoids of its row and of its
+  column. That is the same vector for every number.
+- The blocks are those of torch's `TransformerEncoder`: post-norm, with ReLU, an MLP of width 512, and in float32.
+- A tenth of the training rows are for validation, and a quiver's entries are signed.
+
+The paper reports that AOE trains four to five times as slowly as the table. A flattened grid costs no more than a
+table, so the authors' code may differ from their description here.
 """
 
 import copy

@@ -3,6 +3,8 @@
 `numlib measure neuron_account` says what the circuit's neurons compute, how they add, and why the model errs. It takes
 the book's ranking if that was made with the same settings, and else that of `numlib measure neurons`. Before any
 search, it says which experiments cannot apply to the model.
+
+The model must have a token for each number below 1,000.
 """
 
 import sys

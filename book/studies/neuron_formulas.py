@@ -1,4 +1,9 @@
-"""For "The neurons that add": each neuron as a formula of a few waves, and the group that its formula puts it in."""
+"""For "The neurons that add": each neuron as a formula of a few waves, and the group that its formula puts it in.
+
+A formula is a constant and 16 cosines or sines. They are chosen among 64 periods and seven variables on the sums of the
+search, and scored on others. The group is the band of periods with the most variance: over 150 for size, from 10.5 to
+150 for the tens, and shorter for the last digit. Slow waves in a − b form the group "order".
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,8 @@
-"""For "The neurons that add": where waves in the sum first appear, and which neurons make them by multiplying."""
+"""For "The neurons that add": where waves in the sum first appear, and which neurons make them by multiplying.
+
+A neuron adds angles if the product-to-sum identity predicts most of its wave in a + b. Only waves with at least a
+fifteenth of the strongest one's amplitude count.
+"""
 
 from collections.abc import Callable
 

@@ -2,6 +2,10 @@
 
 `numlib measure neurons` finds a circuit in any decoder, and tests it. With `--size full` it also checks the search
 itself. neuron_account.py then takes the circuit apart.
+
+The search gives each neuron a score, starting from its gradient attribution. It turns the scores into a soft mask that
+keeps a given number of neurons, and holds the rest at their means. At full size it trains the scores for 400 steps to
+make the right answer likely. Each step tries budgets from 50 to 800 neurons, so one ranking serves all those sizes.
 """
 
 from functools import partial

@@ -1,6 +1,8 @@
 """For "The slide rule": what picks the exact integer? `numlib measure products` tests the account on test values.
 
 It takes the groups from `numlib measure product_groups`, or finds them itself. The predictions come last in its tables.
+
+The model must have gated MLPs, and a token for each number below 1,000.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""For "The slide rule": which part of the answer fails, when two-digit factors have a product above 1,000?"""
+"""For "The slide rule": which part of the answer fails, when two-digit factors have a product above 1,000?
+
+A wrong answer's middle digits and divisors are set against those of the numbers that are about as far from the product,
+and end in the same digit.
+"""
 
 import numpy as np
 import pandas as pd

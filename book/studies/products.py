@@ -2,6 +2,8 @@
 
 The split is by a product's value, so 3 × 8, 8 × 3 and 4 × 6 fall on the same side. A quarter of the values are for the
 test. The others are for development: most for training, and some for validation, on which settings are chosen.
+
+Intervals treat a value as one sample.
 """
 
 from typing import Any

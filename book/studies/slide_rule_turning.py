@@ -5,6 +5,10 @@ cancel leave the answer alone, and other turns move its leading digits by their 
 
 The waves are turned at a *site*. That is "residual", the state before the block; or "attention", the state that its MLP
 reads, for a model whose heads fetch the factors in the very block that adds them.
+
+The block is the one where it matters most, on validation values, whether two turns cancel. If none stands out at the
+first site, as in SmolLM3, the second is tried. An answer has the predicted leading digits if its angle is within 1/16
+of a turn (15%) of the turned product's.
 """
 
 from collections.abc import Iterator
