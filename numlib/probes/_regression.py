@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from numlib._base import NotApplicable, NumlibError
 from numlib.probes._probe import Probe
-from numlib.probes._ridge import Ridge, ridge_penalty
+from numlib.probes._ridge import Ridge, fold_penalties, ridge_penalty
 
 # Ridge tends to the minimum-norm least-squares fit as its penalty vanishes, and is ten times faster to solve.
 _VANISHING = 1e-10
@@ -48,8 +48,7 @@ class _RidgeProbe(Probe):
         gram = centred @ centred.T
         lift = gram.diagonal().mean() or 1
         shared_penalty = None
-        for test in tests:
-            penalty = ridge_penalty(x[~test], self.penalty)
+        for test, penalty in zip(tests, fold_penalties(x, tests, self.penalty), strict=True):
             if penalty != shared_penalty:
                 shared_penalty = penalty
                 # The constant is lifted, for stability, and then taken out, for the intercept.

@@ -5,7 +5,7 @@ rows f been left out, their residuals would be R_ff⁻¹ E_f, and the other rows
 complement, which only adds columns to B. Neither depends on the targets of f.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -19,10 +19,25 @@ def ridge_penalty(x: np.ndarray, relative: float) -> float:
 
     Rounding lets folds share one factorisation although each takes its penalty from its own training rows.
     """
+    return _rounded_penalty(x.var(axis=0, dtype=np.float64).sum(), relative)
+
+
+def fold_penalties(x: np.ndarray, tests: list[np.ndarray], relative: float) -> Iterator[float]:
+    """The `ridge_penalty` of each fold's training rows, from one pass over all the rows."""
+    centred = x - x.mean(axis=0, dtype=np.float64)
+    squares = np.einsum("ij,ij->i", centred, centred)
+    for test in tests:
+        shift = centred[test].sum(axis=0) / (~test).sum()  # from the training rows' centre to that of all rows
+        mean_square = squares[~test].mean()
+        spread = mean_square - shift @ shift
+        is_lost_to_rounding = spread < 1e-9 * mean_square
+        yield ridge_penalty(x[~test], relative) if is_lost_to_rounding else _rounded_penalty(spread, relative)
+
+
+def _rounded_penalty(spread: float, relative: float) -> float:
     if not relative > 0:
         raise NumlibError(f"The penalty must be positive, not {relative}.")
-    spread = x.var(axis=0, dtype=np.float64).sum() or 1.0
-    return float(2.0 ** np.round(np.log2(relative * spread)))
+    return float(2.0 ** np.round(np.log2(relative * (spread or 1.0))))
 
 
 class Ridge:

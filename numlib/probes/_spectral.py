@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from numlib._fourier import grid_length
 from numlib.probes._probe import Probe
-from numlib.probes._ridge import Ridge, leaving_values_out, ridge_penalty
+from numlib.probes._ridge import Ridge, fold_penalties, leaving_values_out, ridge_penalty
 from numlib.probes._spectral_off_grid import with_off_grid_targets
 from numlib.probes._spectral_targets import Channels, Targets
 
@@ -120,8 +120,7 @@ class SpectralProbe(Probe):
         candidates = self._candidates_for(y)
         waves = _grid(candidates).at(y)
         shared_penalty = None
-        for test in tests:
-            penalty = ridge_penalty(x[~test], self.penalty)
+        for test, penalty in zip(tests, fold_penalties(x, tests, self.penalty), strict=True):
             if penalty != shared_penalty:
                 shared_penalty = penalty
                 ridge = Ridge(x, penalty)

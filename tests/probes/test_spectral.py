@@ -10,7 +10,7 @@ from support import GPT2, GRANITE, SMOLLM3
 from numlib import load_embeddings, plant_embeddings
 from numlib.probes import SpectralProbe, cross_validate, scan_layers
 from numlib.probes._probe import Probe
-from numlib.probes._ridge import ridge_penalty
+from numlib.probes._ridge import fold_penalties, ridge_penalty
 from numlib.probes._validation import assign_folds, held_out
 
 
@@ -156,3 +156,18 @@ def test_with_targets_off_the_grid_the_shortcuts_hold_and_scores_stay_affine():
     np.testing.assert_allclose(fast, relabelled, atol=1e-6 * np.ptp(refitted))
     first, second, between = probe.decision_function([x[3], x[90], 0.3 * x[3] + 0.7 * x[90]])
     np.testing.assert_allclose(between, 0.3 * first + 0.7 * second, atol=1e-6)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    offset=st.sampled_from([0, 1e4]),
+    first_fold=st.sampled_from([1, 1e3, 1e9]),
+    other_folds=st.sampled_from([0, 1e-3, 1]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_each_folds_penalty_is_that_of_its_training_rows_alone(seed, offset, first_fold, other_folds, dtype):
+    folds = np.arange(40) % 4
+    scales = np.where(folds == 0, first_fold, other_folds)
+    x = (offset + scales[:, None] * np.random.default_rng(seed).standard_normal((40, 6))).astype(dtype)
+    tests = [folds == fold for fold in range(4)]
+    assert list(fold_penalties(x, tests, 0.1)) == [ridge_penalty(x[~test], 0.1) for test in tests]
