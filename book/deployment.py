@@ -426,5 +426,5 @@ show_sparing("SmolLM2")
 #    and then test it.
 # 2. Try 5 and 6 bits, with several values of `draw`. Where do the sums begin to suffer? How many sums do
 #    you need to be sure?
-# 3. `rounding.all_but(rounding.where(lambda name: "attn" in name))` is everything but the attention.
-#    Is the damage in the attention or in the MLPs?
+# 3. `rounding.where(lambda name: "attn" in name)` is the attention, and `rounding.all_but` turns that
+#    into everything else. Is the damage in the attention or in the MLPs?

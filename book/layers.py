@@ -313,7 +313,7 @@ with lm.intervene(put_donor, layer=layer, at=operand):
 follows = said.astype(object).fillna(-1) == donors.expected
 
 library = analysis.patch(lm, own_prompts, donors, at=operand, layers=[layer])
-print(f"by hand {follows.mean():.0%} follow; by `patch` {library.follows[0]:.0%}")
+print(f"by hand {follows.mean():.0%} follow; by patch() {library.follows[0]:.0%}")
 
 # %% [markdown]
 # Now we patch in less than the whole state. From other numbers, we learn to predict a state from its

@@ -199,7 +199,7 @@ say(
 # %% [markdown] tags=["precomputed"]
 # In each table, *removed* is the share of errors that go, less the right answers that break. The last
 # column compares the repair with that remedy on the same pairs. It says that the repair is "ahead" only
-# if the interval of their difference lies above zero.
+# if the interval of their difference lies above zero. If the interval includes zero, it says "undecided".
 #
 # ### Differences
 #

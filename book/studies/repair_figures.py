@@ -54,7 +54,7 @@ def remedies(case: str) -> pd.DataFrame:
 def verdict(low: float, high: float) -> str:
     if low > 0:
         return "ahead"
-    return "behind" if high < 0 else "not clearly different"
+    return "behind" if high < 0 else "undecided"
 
 
 def described(case: str) -> str:

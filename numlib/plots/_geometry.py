@@ -155,7 +155,7 @@ def helix(result: Helix) -> go.Figure:
         zaxis_title="value",
         zaxis_nticks=3,
         aspectmode="cube",
-        camera={"eye": {"x": 0.1, "y": -0.9, "z": 2.2}, "center": {"x": -0.1, "z": -0.05}},
+        camera={"eye": {"x": 0.1, "y": -0.9, "z": 2.2}, "center": {"x": -0.04, "z": -0.05}},
     )
     labels = [f"{period:g}" for period in result.periods]
     return add_slider(figure, "period ", labels, active=labels.index("10") if "10" in labels else 0)

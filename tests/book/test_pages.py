@@ -56,6 +56,8 @@ def test_figures_and_maths_are_drawn_and_legible_on_a_phone_and_a_desktop(browse
         assert "$" not in "".join(page.locator(".numlib-figure text").all_text_contents())
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.locator("article div.math").evaluate_all("all => all.every(m => m.scrollWidth <= m.clientWidth)")
+        edges = page.locator("table.dataframe").evaluate_all("all => all.map(t => t.getBoundingClientRect().right)")
+        assert max(edges, default=0) <= 390
         narrow = page.locator(".numlib-figure").evaluate_all(BAD_TEXT)
         page.set_viewport_size({"width": 1280, "height": 800})
         page.wait_for_function(f"{DRAWN}.every(figure => Math.abs(figure._fullLayout.width - figure.clientWidth) < 2)")
