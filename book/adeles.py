@@ -21,8 +21,8 @@
 # vectors that we can add and multiply, as we do the numbers themselves?**
 #
 # Yes: list a number's value and its last five digits in each prime base $p$ = 2, 3, 5, 7. Such lists
-# add and multiply as at school, though a network still has to learn to carry. Each column below is the
-# digits of one integer.
+# add and multiply as at school, though a network still has to learn to carry. The list is a shortened
+# *adele*. Each column below is the digits of one integer.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"  # used in one section only
@@ -141,8 +141,8 @@ solution
 # %% [markdown]
 # Those digits were computed without the real value, and **they alone fix the answer**, if it is a
 # simple enough fraction. The four rows can be filled in about $(2 \cdot 3 \cdot 5 \cdot 7)^5$ ways,
-# which is 400 billion. That is enough to give every fraction with a small numerator and denominator
-# rows of its own, and `reconstruct` works back from the rows to the fraction.
+# which is 400 billion. So no two simple fractions need share the same
+# digits, and `reconstruct` works back from the rows to the fraction.
 
 # %%
 print("from the digits alone:", solution.reconstruct())
@@ -171,10 +171,12 @@ Adele("1/5") + Adele("4/5")
 # %% [markdown]
 # ## From adeles to vectors
 #
-# AOE's vector is these rows, laid end to end. The first row is zeros with the real value last, so that
-# all rows have one length. Here is 7/5 again. The vector does not mark the point, so the point must
-# stand in the same place for every number. So `fit_transform` first looks at your numbers, and leaves
-# enough places after the point for all of them. A later number that needs more room is refused.
+# AOE's vector is these rows, laid end to end. It does not mark the point, so the point must stand in the
+# same place for every number. So `fit_transform` first looks at your numbers, and leaves enough places
+# after the point for all of them. A later number that needs more room is refused.
+#
+# Here is 7/5 again. The first row holds its real value, after some zeros that make all rows equally long.
+# The other four are its digits for 2, 3, 5 and 7.
 
 # %%
 encoder = AdelicEncoder(primes=(2, 3, 5, 7), digits=5)
@@ -226,10 +228,10 @@ say(
 )
 
 # %% [markdown] tags=["default-model"]
-# **Granite has not found AOE.** The decimal clocks of FoNE predict 15% of its variance and AOE only
-# 11%, though AOE has twice as many independent columns. Some overlap is to be expected, since ten is
-# two times five: those two primes share clocks with decimal notation. Granite and AOE also share the
-# [clock of period three](fourier.ipynb).
+# **Granite is closer to decimal clocks than to AOE.** The decimal clocks of FoNE predict 15% of its
+# variance and AOE only 11%, though AOE has twice as many independent columns. Some overlap is to be
+# expected, since ten is two times five: those two primes share clocks with decimal notation. Granite
+# and AOE also share the [clock of period three](fourier.ipynb).
 
 # %% [markdown]
 # ## Summary
@@ -264,7 +266,7 @@ def written(adele, prime):
         "".join(map(str, adele.expansion(prime))),
         adele.fraction_digits(prime),
     )
-    return f"…{digits[:-after]}.{digits[-after:]}" if after else f"…{digits}"
+    return f"...{digits[:-after]}.{digits[-after:]}" if after else f"...{digits}"
 
 
 rows = []

@@ -23,8 +23,8 @@
 
 # %% [markdown] tags=["default-model"]
 # Not in our small networks. On our versions of the authors' 13 datasets, AOE is clearly ahead on none,
-# and its large published lead comes mostly from embeddings that had learned next to nothing. AOE does help
-# with new numbers that lie between those seen in training.
+# and its published lead is large mostly because the authors' table had learned next to nothing. AOE does
+# help with new numbers that lie between those seen in training.
 
 # %% tags=["parameters", "hide-cell"]
 size = "quick"  # "full" runs every experiment afresh, with no budget; it wants a GPU
@@ -73,7 +73,7 @@ figures.accuracies(compared)
 
 # %% [markdown]
 # Each line is one of the thirteen datasets on Bae and Lee's poster. The open marks are their
-# **published** accuracies, and the filled ones are ours. The grey bar is the *majority rate*: the
+# **published** accuracies, and the filled ones are ours. The grey bar is our rows' *majority rate*: the
 # score for always giving the commonest label, without looking at the question. A network that
 # stands on that bar has learned nothing, and beating it shows nothing about codes.
 #
@@ -103,9 +103,9 @@ task
 # The network is a transformer of six blocks, which reads one token for each number. The two rivals
 # differ only in the number's vector. AOE's is fixed, and the table's starts as noise and is trained.
 #
-# A comparison is fair only if neither side got more care. So on nearly every dataset each code had its
-# own search for settings, such as the learning rate, and the searches were equally long. They used only
-# *validation rows*, which are held back from the training rows. `tuned_recipe` gives the result.
+# A comparison is fair only if neither side got more care. So each code had an equally long search for its
+# settings, such as the learning rate. The searches used only *validation rows*, which are held back from
+# the training rows. `tuned_recipe` gives the result.
 
 # %%
 test_rows = None if size == "full" else 20_000
@@ -155,11 +155,12 @@ assert is_one_task or (live.accuracy.tail(2) > 0.95).all()
 # %% [markdown]
 # ## All thirteen datasets
 #
-# Now the whole benchmark, which the first picture showed. On the lattice sets, quivers and Schubert 6,
-# each code had a search of six trials on that very dataset. On the two weaving sets, both codes use
-# settings that were chosen for AOE. On the rest, each code has the settings that did best for it on
-# weaving 6, Schubert 4 and mHeight 8. We split the rows afresh for this benchmark, trained each code
-# three times, and scored every network once.
+# Now the whole benchmark, which the first picture showed. We split the rows afresh for it, trained each
+# code three times, and scored every network once.
+#
+# We could not afford a search on every dataset. Five had their own: the three lattice sets, quivers and
+# Schubert 6. Six more use what each code's search found on weaving 6, Schubert 4 and mHeight 8. On the two
+# weaving sets, both codes got the same settings, which were chosen for AOE. That would if anything favour it.
 #
 # Who reaches the published accuracy of AOE? A *shortcut* is a
 # [known simple rule](reference/datasets.md#shortcuts-and-variants) that solves much of a dataset
@@ -337,8 +338,8 @@ show(pd.DataFrame(advice, columns=["task", "use", "best_score"]), {"best_score":
 # AOE writes a number as a small grid: a *real row* with its value, and a row of digits for each prime.
 # Here we take parts of the grid away, on two small datasets. "One digit" keeps only the last digit of
 # each row. We train briefly so that differences can show, and tune nothing again. These runs use [an
-# earlier split](reference/methods.md#reused-test-data), whose test scores had guided some of our
-# settings.
+# earlier split](reference/methods.md#reused-test-data), whose test scores had guided the settings
+# that we did not search for, such as the length of a run.
 
 # %% tags=["hide-input"]
 parts = aoe.over_seeds(study.named(results["ablations"]), ["method", "dataset"])
@@ -354,8 +355,8 @@ if hurts.any():
     say(f"Clearly worse than the whole code: **{', '.join(hurts.index[hurts])}**.")
 else:
     say(
-        "**None of the smaller codes is clearly worse than the whole.** These datasets have so few",
-        "different numbers that they hardly test what AOE knows of arithmetic.",
+        "**These runs cannot tell any smaller code from the whole.** The intervals overlap, and the",
+        "datasets have so few different numbers that they hardly test what AOE knows of arithmetic.",
     )
 
 # %% [markdown]

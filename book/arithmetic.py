@@ -173,7 +173,8 @@ show(errors_by(studied.assign(operands=regions), "operands"), RATES)
 # %% [markdown] tags=["default-model"]
 # **With the smaller number first, 1,370 sums go wrong. With the very same numbers the other way
 # round, only 141 do.** So granite does not treat $a + b$ and $b + a$ alike. The
-# [next chapter](neurons.ipynb) finds the parts that sort the two operands.
+# [next chapter](neurons.ipynb) shows why order can matter: granite first works out which operand is the
+# larger, and that step sometimes fails.
 #
 # Size matters too. Where both operands are 300 or more, the error rate is 2.9%, against 0.16%
 # elsewhere. On the map, most of these errors lie in a band just above the diagonal, where the two
@@ -335,8 +336,8 @@ say(*sentences)
 
 # %% [markdown]
 # But a link need not be a cause. The probe misses more numbers of some sizes than of others, and size
-# itself makes a problem harder or easier. So the control is a random list of numbers that is alike in
-# size. It has as many numbers from 0 to 99 as the list of missed ones, as many from 100 to 199, and so
+# itself makes a problem harder or easier. So the control is a random list of numbers that are about as
+# large. It has as many numbers from 0 to 99 as the list of missed ones, as many from 100 to 199, and so
 # on. If such lists give the same risk ratio, then size is enough to explain it. Here the interval is
 # that of the random lists: 95% of them give a ratio within it.
 
@@ -355,8 +356,8 @@ show(table, dict.fromkeys(headings.values(), ".2f"))
 
 # %% [markdown] tags=["default-model"]
 # **Size explains the link.** For differences, random numbers of the same sizes give 1.62, almost the
-# same ratio as the missed ones. For sums, too, the real list and the random ones give much the same
-# ratio. So nothing here shows that hard-to-read embeddings cause errors.
+# same ratio as the missed ones. For sums, numbers of those sizes happen to be the easier ones, so both
+# ratios are below one. So nothing here shows that hard-to-read embeddings cause errors.
 
 # %% [markdown]
 # The direct test is to [change the embeddings](intervention.ipynb), which a later chapter does.

@@ -128,8 +128,8 @@ show(pd.DataFrame(counts).rename(columns={"n": "numbers"}), {"near_in_value": ".
 # %% [markdown] tags=["default-model"]
 # **For 97% of numbers, the most similar vector belongs to a near neighbour.** The shuffled vectors give
 # 1%, and the digit lookup 38%. So granite does more than count the digits that two numbers share. It
-# could still be going by spelling, with most weight on the first digits. [A later
-# chapter](extrapolation.ipynb) has a test that no spelling can pass.
+# could still be going by the digits alone, if the first digits counted most. [A later
+# chapter](extrapolation.ipynb) has a test that the digits alone cannot pass.
 
 # %% [markdown]
 # ## What a clock looks like
@@ -171,8 +171,9 @@ plots.components(principal_components(emb, n=8))
 
 # %% [markdown] tags=["default-model"]
 # Over the numbers of three digits, the first three components change slowly: a slope, an arch and one
-# long wave. Together they tell a number's rough size. **Most of the others swing about once in every
-# hundred numbers, as our planted clock did.**
+# long wave. Together they tell a number's rough size. **The next four each have a pattern that repeats
+# every hundred numbers, like our planted clock.** In the fourth it is a sawtooth, and in the
+# fifth a wave.
 
 # %% [markdown]
 # The shuffled control has exactly the same vectors, and so the same shares of variance. Only their
@@ -190,8 +191,8 @@ plots.components(principal_components(emb.shuffled(seed), n=2))
 #
 # A slow curve hardly moves in ten numbers, so both of its correlations are high. We count a component
 # as a *fast clock* only if it goes away and comes back. Its correlation after 10 numbers must be above
-# 0.5, and at least 0.25 higher than after 5. These are rough limits, and a clock for odd and even meets
-# them too.
+# 0.5, and at least 0.25 higher than after 5. This is a rough test, which a clock for odd and even
+# passes too.
 
 
 # %% tags=["hide-input"]
@@ -235,9 +236,9 @@ show(counts[list(headings)].replace("permuted", "shuffled").rename(columns=headi
 plots.component_browser(principal_components(emb, n=16), first=100).show()
 
 # %% [markdown] tags=["default-model"]
-# Even the first component, which mostly falls with size, jumps at the multiples of ten. For a clock,
-# move the slider to the fourth component or the seventh, where the last digit sets more than half of
-# the variance.
+# The first component mostly falls with size, though even it jumps at the multiples of ten. The zigzag is
+# clearest in the fourth component and the seventh, where the last digit sets more than half of the
+# variance.
 
 # %% [markdown]
 # ## Summary

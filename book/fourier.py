@@ -111,8 +111,8 @@ strongest = np.argsort(amplitudes)[-2:]
 print("periods found:", np.sort(len(column) / strongest))
 
 # %% [markdown]
-# It finds both. numlib's `spectrum` does the same for up to 128 principal components, and keeps the
-# largest amplitude at each frequency. That gave the picture above, which is Figure 4 of
+# It finds both. Our library's `spectrum` does the same for up to 128 principal components, and keeps the
+# largest amplitude at each frequency. That gave the opening picture, which is Figure 4 of
 # [Kadlčík et al. (2025)](https://arxiv.org/abs/2506.08966) for our vectors.
 #
 # ## The spectrum of real vectors
@@ -143,9 +143,9 @@ say(f"In the {len(emb)} number vectors of {literal(emb.source)}, {verdict}.")
 
 # %% [markdown]
 # Not every spike is a clock of its own. A pattern that repeats every $T$ numbers, and is not a pure
-# wave, is a sum of waves of periods $T$, $T/2$, $T/3$ and so on. These are its *harmonics*. So the
-# periods 5 and 2 may be clocks of their own, or parts of one pattern for the last digit. A spectrum
-# cannot tell which.
+# wave, is a sum of waves of periods $T$, $T/2$, $T/3$ and so on. These are its *harmonics*. The last
+# digit repeats every 10 numbers, so its harmonics include the periods 5 and 2. Those spikes may be clocks
+# of their own, or parts of one pattern for the last digit. A spectrum cannot tell which.
 
 # %% [markdown] tags=["needs-enough-values-for-a-helix"]
 # ## The helix
@@ -174,8 +174,8 @@ plots.helix(helix).show()
 # figure, and choose a period with the slider.
 
 # %% [markdown] tags=["default-model"]
-# We are looking down the length of the spring, so we see a thick ring. With period ten, the colours of
-# the last digits go round it in order. That ring is the face of a clock.
+# We are looking nearly down the length of the spring, so its coils merge into one noisy ring. With period
+# ten, the colours of the last digits go round it in order. That ring is the face of a clock.
 
 # %% [markdown]
 # How much of the vectors does the helix predict? The table gives its share of the variance of held-out
@@ -231,8 +231,8 @@ else:
 # linear classifier to name that remainder, and test it on numbers that it has not seen. Its score is
 # Cohen's $\kappa$: accuracy, rescaled so that guessing gives 0 and perfection gives 1.
 #
-# We try 2, 5, 10 and 100, which the last digits give away, and 3 and 7, which they do not.  The code
-# also makes sure that the model's leading periods are among them. The bars set the model beside its
+# We try 2, 5, 10 and 100, which the last digits give away, and 3 and 7, which they do not. We add any
+# other whole period among the model's four strongest. The bars set the model beside its
 # shuffled vectors. The table sets it beside the digit lookup, which is the stricter control.
 
 # %%

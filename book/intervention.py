@@ -150,8 +150,9 @@ show(study.factors(products, "edit"), FACTOR)
 # %% [markdown] tags=["precomputed"]
 # ## A fairer test of the paper's edit
 #
-# SmolLM3 is nearer to the paper's case, because the probe misreads few of its numbers. It hardly errs when
-# the prompt is a sentence. So we give it bare symbols, as in `#347+268=`, on which it errs far more often.
+# SmolLM3 is nearer to the paper's case, because the probe misreads few of its numbers. But the model
+# hardly errs when the prompt is a sentence. So we give it a poor prompt of bare symbols, `#347+268=`, on
+# which it errs far more often.
 #
 # The authors' code also saves the edit after only a hundred
 # steps, and we do not know which version the paper used. So we try that one too, as *stopped early*.
@@ -401,10 +402,11 @@ say(
 )
 
 # %% [markdown] tags=["precomputed"]
-# The small random edit changes as little as the early stop did, and PCA does harm. Made at the input
-# alone, the paper's edit makes no clear difference. So none of these edits makes SmolLM3 clearly
-# better. One caveat remains: with our poor prompt, some wrong replies are not numbers at all, and the
-# errors of the paper's Llama may be of another kind.
+# The small random edit changes as little as the early stop did. PCA does harm here, unlike in granite,
+# where it took the steps of the smoothing and not those of the paper's edit. Made at the input alone,
+# the paper's edit makes no clear difference. So none of these edits makes SmolLM3 clearly better. One
+# caveat remains: with our poor prompt, some wrong replies are not numbers at all, and the errors of the
+# paper's Llama may be of another kind.
 
 # %% [markdown]
 # ## Exercises

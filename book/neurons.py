@@ -23,7 +23,7 @@
 # %% [markdown] tags=["precomputed"]
 # In granite, about 200 neurons do it, and each is a dot below. Two attention heads fetch the larger and
 # the smaller number. Sixteen neurons, the stars, then do much of the adding, by adding the two numbers'
-# angles on their clocks. Others write out the answer's rough size, its tens and its last digit.
+# angles on their clocks. The last neurons write out the answer's rough size, its tens and its last digit.
 
 # %% tags=["parameters", "hide-cell"]
 model = "ibm-granite/granite-4.0-350m"
@@ -257,11 +257,11 @@ say(
 # operand describes more neurons.
 
 # %% [markdown] tags=["precomputed"]
-# The periods of a neuron's strongest waves put it in a *group*, which is its colour in the first
-# picture. Periods over 150 give a number's *size* (79 neurons). Periods such as 100 and 25 say
-# where it lies within its hundred, which we call its *tens* (55 neurons). Periods of 10 or less
-# give its *last digit* (54 neurons). The other 12 follow $a - b$, and so tell the operands'
-# *order*.
+# The book's study does the same with a longer list, which also has waves in $a - b$. The periods of a
+# neuron's strongest waves then put it in a *group*, which is its colour in the first picture. Periods
+# over 150 give a number's *size* (79 neurons). Periods such as 100 and 25 say where it lies within its
+# hundred, which we call its *tens* (55 neurons). Periods of 10 or less give its *last digit* (54
+# neurons). The other 12 follow $a - b$, and so tell the operands' *order*.
 
 # %% [markdown] tags=["precomputed"]
 # ## Two heads sort the operands
@@ -293,8 +293,8 @@ figure.update_layout(legend_title={"text": "changed operand", "side": "top"})
 # ## Sixteen neurons add the angles
 #
 # After those heads, the last token holds a wave in each operand. How can a neuron turn the two into a
-# wave in their sum? Each of granite's neurons has two inputs, called its *gate* and its *up*. It passes
-# the gate through a smooth ramp, and *multiplies* that by the up.
+# wave in their sum? Each of granite's neurons has two inputs, called its *gate* and its *up*, and it
+# *multiplies* them. (The gate first goes through a smooth ramp, which bends a wave but keeps its period.)
 #
 # On a clock of period 100, the larger operand has the angle $\alpha = 2\pi \times \text{larger} / 100$,
 # and the smaller has $\beta$. Suppose that one input is $\cos\alpha$, and the other is $\cos\beta$. Then
@@ -302,13 +302,14 @@ figure.update_layout(legend_title={"text": "changed operand", "side": "top"})
 #
 # $$\cos\alpha \, \cos\beta = \tfrac12 \cos(\alpha + \beta) + \tfrac12 \cos(\alpha - \beta).$$
 #
-# The first term is a wave in $a + b$. This is the *Clock* account of addition ([Kantamneni and Tegmark,
-# 2025](https://arxiv.org/abs/2502.00873)). To test it, we fit waves to each neuron's two inputs, and let
-# the identity predict its output.
+# The first term is a wave in $a + b$, and the second is a by-product. This is the *Clock* account of
+# addition ([Kantamneni and Tegmark, 2025](https://arxiv.org/abs/2502.00873)), and [the first
+# page](index.ipynb) draws it for a real neuron. To test it, we fit waves to each neuron's two inputs. The
+# identity then says how strong a wave in $a + b$ its output should have.
 #
 # **Six neurons of block 24 add the tens in this way, and ten of block 26 add the last digits.** They are
-# the stars of the first picture. In each, the identity predicts over nine tenths of the wave in $a + b$.
-# If we pair their gates with other neurons' ups, it predicts under a tenth. Size needs no such neurons,
+# the stars of the first picture. In each, the predicted wave is over nine tenths as high as the measured one.
+# If we pair their gates with other neurons' ups, it is under a tenth as high. Size needs no such neurons,
 # because a slow wave is close to a straight line, and two lines can simply be added.
 #
 # Does the model need these sixteen? We ablate them in the *whole* model, and see which part of the
@@ -329,13 +330,15 @@ figures.parts(adding.assign(case=cases))
 
 # %% [markdown] tags=["precomputed"]
 # Without the stars of block 24, the tens are right in only 44% of 1,000 sums, and the last digit still
-# in 99%. Without those of block 26 it is the other way round: 94% and 48%. So they do much of the
-# adding, but not all. We have not traced the rest. Neither control does such harm to that part.
+# in 99%. Without those of block 26 it is the other way round: 94% and 48%. The controls leave the
+# stars' part of the answer nearly intact. So the stars do much of the adding, but not all. We have not
+# traced the rest.
 #
 # ## Three groups write the answer
 #
 # If the groups do what their names say, then ablating one should spoil only its own part of the
-# answer. Here we start from the 200 alone.
+# answer. Here we keep only the 200, and then ablate one group too. The control ablates as many of the
+# 200 at random.
 
 # %% tags=["hide-input", "precomputed"]
 without = result("groups").query("part != 'whole answer' and group != 'order'")
@@ -344,7 +347,7 @@ cases = np.where(
     "without " + without.neurons.astype(str) + " at random",
     "without the group for " + without.group,
 )
-figures.parts(without.assign(case=np.where(without.neurons, cases, "none ablated")))
+figures.parts(without.assign(case=np.where(without.neurons, cases, "all 200")))
 
 # %% [markdown] tags=["precomputed"]
 # Without a group, its own part is right in 27% of the sums or fewer, and the other two parts in 86%
@@ -358,12 +361,13 @@ figures.parts(without.assign(case=np.where(without.neurons, cases, "none ablated
 # ## Cutting the adder out
 #
 # If the account is right, the neurons after the two heads should add with no transformer around them.
-# So we take the best 200 from there on, with granite's own weights. Of those, 174 are in the first picture.
+# In the first picture, 174 lie below the heads. We add the next 26 from those blocks in the ranking, so
+# that the new set is as large as the circuit. They all keep granite's own weights.
 #
-# All the rest of the model is replaced by two look-up tables, one for the larger operand and one for the
-# smaller. For 347 + 268, each neuron's inputs come from row 347 of the first table, row 268 of the
-# second, and the earlier neurons. Each neuron then raises or lowers the logits of 0 to 999, and the
-# highest logit is the answer.
+# All the rest of the model is replaced by two look-up tables, one for the larger operand and one for
+# the smaller. A row holds a number for each neuron's gate and up. For 347 + 268, a neuron's inputs are
+# the sum of row 347 of the first table, row 268 of the second, and what the earlier neurons send it.
+# Each neuron then raises or lowers the logits of 0 to 999, and the highest logit is the answer.
 #
 # We fit the tables to what the rest of granite really supplies to these neurons and to the logits.
 # Neither table sees both operands, so neither can hold a sum. This *cut-out* is one page of NumPy, which
@@ -413,9 +417,9 @@ show(table[["adder", "accuracy", "low", "high"]], {"accuracy": ".1%"})
 # numbers are hard to sort, though we do not know why one order is the harder. If the two heads blur the
 # operands, everything after them adds the wrong waves.
 #
-# To test that, we take wrong sums, and give the two heads the outputs that they have for $b + a$. The
-# model gets 90% of these problems right in that order. The control moves the operands' embeddings a
-# little, at random. We split the wrong answers by what they are off by.
+# To test that, we take 554 wrong sums. If we ask them as $b + a$, the model gets 90% of them right. So we
+# ask $a + b$ again, but patch in what the two heads give for the other order. The control instead moves the
+# operands' embeddings a little, at random. We split the wrong answers by what they are off by.
 
 # %% tags=["hide-input", "precomputed"]
 errors = result("errors")
@@ -434,15 +438,16 @@ figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "slip", "
 # %% [markdown] tags=["precomputed"]
 # The model is [unsure of most of its wrong
 # answers](arithmetic.ipynb#does-the-model-know-when-it-is-wrong), so even the control fixes 45% of
-# these 554. **The two heads' outputs from $b + a$ fix 87%.** They do least for errors of whole
+# them. **The two heads' outputs from $b + a$ fix 87%.** They do least for errors of whole
 # hundreds, whose cause we have not found.
 #
 # ## Two doubts
 #
 # **Could the mask have made it up?** A search with thousands of free choices might build a circuit that
-# the model does not use. Indeed the same search, aimed at the wrong answer $a + b + 10$, finds 200 neurons
-# that give it for 40% of the sums. But the true circuit is right more than twice as often, and two other
-# seeds find 92% and 93% of its neurons. It also passes the tests above, for which no mask was trained.
+# the model does not use. Indeed the same search, aimed at the wrong answer $a + b + 10$, finds 200
+# neurons that give it for 40% of the sums. But the true circuit is right more than twice as often, and
+# two other seeds find 92% and 93% of its neurons. And the mask was never trained to give neurons that each
+# spoil just one part of the answer.
 #
 # **Do other models have such a circuit?** In part. We ran a shorter search in SmolLM2-360M and SmolLM3-3B.
 # Ablating 200 chosen neurons ends their adding too, and ablating 200 at random does not. But those 200
@@ -464,7 +469,7 @@ figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "slip", "
 # - A learned mask finds 200 neurons that get 95.7% of granite's sums right, with the others at their
 #   means.
 # - Two heads sort the operands. Sixteen neurons multiply their waves, which adds the angles, though
-#   some of the adding is done elsewhere. Three groups then write the sum's size, its tens and its last
+#   some of the adding is done elsewhere. The three groups write the sum's size, its tens and its last
 #   digit.
 # - Cut out of the model and fed by two tables, the neurons still add, and they fail much as granite
 #   does.
@@ -472,7 +477,7 @@ figures.dots(pd.DataFrame(rows), "fixed", "wrong sums made right (%)", "slip", "
 
 # %% [markdown]
 # - A learned mask ranks neurons by how much the answer needs them. Test the first few on other problems,
-#   beside as many random ones.
+#   beside as many random neurons.
 # - A formula of a few waves says what a neuron responds to. Only an intervention shows what it is for.
 #
 # To take your own model's circuit apart, run `numlib measure neurons neuron_account --model` with its

@@ -241,8 +241,8 @@ say(
 # Shuffles and noise show that a probe does not cheat. They do not show that the model has learned much.
 # So we give the spectral probe two more controls from the [last chapter](fourier.ipynb): the model
 # before training, and the digit lookup. The lookup has a random vector for each digit in each place,
-# and adds up those of a number's digits, with as much noise again. It knows how 347 is written, and
-# nothing of what it means.
+# and adds up those of a number's digits, plus noise of the same variance. It knows how 347 is written,
+# and nothing of what it means.
 
 # %% tags=["hide-input"]
 rival_vectors = load_rivals(emb, seed=seed, device=device, dtype=dtype)
@@ -260,11 +260,11 @@ show(rivals.rename(columns={"data": "vectors", "n": "tested"}), {"accuracy": ".1
 # %% [markdown] tags=["language-model"]
 # ## Beside the paper
 #
-# Here is the paper's Figure 1, with our results added. Filled marks are ours. *This run* repeats the
-# table above. The *precomputed* rows are the book's longer runs, in which every probe was tested on all
-# 20 folds. SmolLM3 is a larger model, of three billion parameters. Hollow marks are the authors'
-# published figures, for ten models that we did not run. (We train the same probes as they do, with a
-# [faster optimiser](reference/performance.md).)
+# Here is the paper's Figure 1, with our results added. Filled marks are ours. *This run* is the model
+# that we have just probed. The *precomputed* rows are the book's longer runs, in which every probe was
+# tested on all 20 folds. SmolLM3 is a larger model, of three billion parameters. Hollow marks are the
+# authors' published figures, for ten models that we did not run. (We train the same probes as they do,
+# with a [faster optimiser](reference/methods.md#probes).)
 
 # %% tags=["language-model", "hide-input"]
 runs = {"this run": table}

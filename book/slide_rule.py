@@ -276,13 +276,14 @@ figures.turning({name: stored("slide-rule-turning", names[name]) for name in nam
 # %% [markdown] tags=["precomputed"]
 # Asked in words, granite gets 94% right under opposite turns, 13% under turns the same way, and 82%
 # under a random edit. In symbols the three come in the same order, but the model is easier to upset.
-# Turns the same way often bring a reply with no number, and only 42% of the wrong ones follow the hand,
-# where we had expected at least half.
+# There, turns the same way often bring a reply with no number, and only 42% of the wrong replies follow
+# the hand, where we had expected at least half.
 #
 # **SmolLM3 shows the effect only in part.** Editing a block's input showed no clear effect, whichever
 # block we chose, so we had to edit inside block 25, between its attention and its MLP. There the sign
 # matters too: in words, 99% stay right under opposite turns and 59% under turns the same way. But its
-# wrong answers do not clearly follow the hand. In all, only 4 of our 13 predictions held for it.
+# wrong answers do not clearly follow the hand. We held it to 13 of the predictions that we had written
+# down for granite, and only 4 came true.
 #
 # ## A circuit of 300 neurons
 #
@@ -348,10 +349,10 @@ figures.embeddings({name: stored("slide-rule-embeddings", name) for name in atla
 # ## What picks the exact integer?
 #
 # A slide rule says "about 920", and not 924. A clue lies in the wrong answers below 1,000 that granite
-# gives after a turn. When the true product is a multiple of 7, so are 76% of them. When it is not, only
-# 6% are. There is a dull explanation: for 14 × 6, the model might just answer with another multiple of
-# 14. So we leave out all such answers. Multiples of 7 are still 52% among the 29 answers that remain,
-# far above that 6%.
+# gives after a turn. If the true product is a multiple of 7, then 76% of those wrong answers are
+# multiples of 7 too. For other products only 6% are. There is a dull explanation: for 14 × 6, the model
+# might just answer with another multiple of 14. So we leave out the answers that are multiples of the
+# factor with the 7 in it. Of the 29 that remain, 52% are still multiples of 7.
 #
 # So we sorted the circuit's neurons by the formula that fits each best. There are 197 for *size*, which
 # follow the angles and the plain logarithms. There are 43 for the *last digit*, 56 for *divisors*, and
@@ -393,9 +394,9 @@ figures.wrong_parts(result("products-large"))
 #
 # As [with the adder](neurons.ipynb#cutting-the-adder-out), we can run the neurons with no transformer
 # around them. This *cut-out* keeps 500 of granite's neurons, and you can try it in [the
-# explorer](reference/explorer.md). Two look-up tables feed the neurons, one for each factor from 2 to
-# 99. To be sure that the tables do not simply hold the answers, we test on products whose values were
-# not used to fit them. We also try the tables without the neurons.
+# explorer](reference/explorer.md). Look-up tables feed the neurons. Each table sees only one of the
+# factors, which run from 2 to 99. To be sure that the tables do not simply hold the answers, we test on
+# products whose values were not used to fit them. We also try the tables without the neurons.
 
 # %% tags=["remove-input", "precomputed"]
 scores = result("cut-out-product-scores").query("problems == 'held out'")

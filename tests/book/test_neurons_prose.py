@@ -88,7 +88,7 @@ def cut_out():
     same = result("cut-out-agreement").query("units == 'the set' and against == 'whole model' and sums == 'wrong'")
     same = same[same.off != "nothing"]
     shared = result("cut-out-neurons").merge(result("neurons-ranking").head(200), on=["layer", "neuron"])
-    yield f"Of those, {len(shared)} are in the first picture"
+    yield f"{len(shared)} lie below the heads. We add the next {200 - len(shared)}"
     yield f"on {scores.n['held out']:,} sums that it was not fitted on"
     yield f"The cut-out gets {scores.accuracy['held out']:.1%} right"
     yield f"wrong number in {same.same.min():.0%} to {same.same.max():.0%} of the cases"
@@ -103,8 +103,9 @@ def errors():
     treated = result("neurons-errors")
     by_slip = treated.groupby("slip").mean(numeric_only=True)
     assert by_slip["the two heads, from b + a"].idxmin() == "hundreds"
-    yield f"gets {treated['operands swapped'].mean():.0%} of these problems right in that order"
-    yield f"fixes {treated['embeddings moved at random'].mean():.0%} of these {len(treated)}"
+    yield f"take {len(treated)} wrong sums"
+    yield f"gets {treated['operands swapped'].mean():.0%} of them right"
+    yield f"fixes {treated['embeddings moved at random'].mean():.0%} of them"
     yield f"fix {treated['the two heads, from b + a'].mean():.0%}. They do least"
 
 

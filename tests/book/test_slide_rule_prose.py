@@ -52,7 +52,7 @@ def of_the_turns():
     yield "{:.0%} right under opposite turns, {:.0%} under turns the same way, and {:.0%} under a random".format(
         *shares[WORDS, "right"][edits]
     )
-    yield f"only {shares[SYMBOLS, 'predicted', 'the same way']:.0%} of the wrong ones"
+    yield f"only {shares[SYMBOLS, 'predicted', 'the same way']:.0%} of the wrong replies"
     turned = by("slide-rule-turns", "template", "edit").loc[WORDS, "any turns"]
     yield f"both factors of {len(turned)} products"
     yield f"{shares[WORDS, 'right', 'any turns']:.0%} of the products stay right in spite"
@@ -69,7 +69,8 @@ def of_the_second_model():
     for template in (WORDS, SYMBOLS):
         assert turning.low[template, "predicted", "the same way"] < turning.high[template, "chance", "the same way"]
     held = stored("slide-rule-predictions", model).held
-    yield f"only {held.sum()} of our {len(held)} predictions held"
+    yield f"We held it to {len(held)} of the predictions"
+    yield f"only {held.sum()} came true"
 
 
 def of_the_circuit():
@@ -113,8 +114,9 @@ def of_the_embeddings():
 
 def of_the_exact_integer():
     kept = by("products-kept-primes", "edit", "prime", "cases").loc["net turns", 7]
-    yield f"so are {kept.value['all']:.0%} of them. When it is not, only {kept.chance['all']:.0%} are"
-    yield f"still {kept.value['factor not kept']:.0%} among the {kept.n['factor not kept']} answers"
+    yield f"then {kept.value['all']:.0%} of those wrong answers"
+    yield f"For other products only {kept.chance['all']:.0%} are"
+    yield f"Of the {kept.n['factor not kept']} that remain, {kept.value['factor not kept']:.0%} are still"
     groups = stored("products-groups", GRANITE).group.value_counts()
     yield f"There are {groups['size']} for *size*"
     yield f"{groups['last digit']} for the *last digit*, {groups['divisors']} for *divisors*, and {groups['other']}"
