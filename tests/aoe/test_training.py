@@ -177,6 +177,7 @@ def test_the_trainer_follows_its_schedule_and_stops_when_it_diverges():
         trainer.step(network(torch.eye(4)).sum() * torch.nan)
 
 
+@pytest.mark.seconds
 def test_a_killed_run_resumes_to_the_same_weights(monkeypatch, own_cache):
     whole, real, steps = train(task(), quick("learned", epochs=2)), torch.nn.utils.clip_grad_norm_, []
 

@@ -325,6 +325,7 @@ def test_the_command_saves_nothing_without_a_gain_on_true_answers(folder, tmp_pa
     assert not list((tmp_path / "out").glob("*.safetensors"))
 
 
+@pytest.mark.seconds
 @pytest.mark.parametrize(
     ("slips", "mended", "advised"),
     [

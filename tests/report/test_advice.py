@@ -122,6 +122,7 @@ def copy(body):
     return re.findall(r" is ([0-9][-.0-9]+[0-9])", text_of(body))[-1]
 
 
+@pytest.mark.seconds
 def test_a_servers_penalty_is_named_without_the_original(tmp_path):
     with stand_in(lambda body: copy(body) if body.get("repeat_penalty") == 1 else copy(body)[:-1]) as server:
         report = make_report(server.url, tmp_path, skills=["copying"])
