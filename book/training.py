@@ -105,6 +105,10 @@ seen = (torch.rand(P, P) < 0.6)[pairs.amin(dim=1), pairs.amax(dim=1)]
 def learn(answers, steps=1500):
     network = Adder()
     optimiser = torch.optim.AdamW(network.parameters(), 5e-3, (0.9, 0.98), 1e-8, 1.0)
+    # The rate falls to zero in the last 300 steps, so no spike in the loss ends the run.
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min(1, (steps - step) / 300)
+    )
     tracker = NumberTracker(modulus=P, keep_rows=True)
     right = []
     for step in range(steps + 1):
@@ -116,6 +120,7 @@ def learn(answers, steps=1500):
             right.append((hits[seen].mean().item(), hits[~seen].mean().item()))
         loss.backward()
         optimiser.step()
+        schedule.step()
         optimiser.zero_grad()
     table = tracker.results
     table[["seen pairs right", "unseen pairs right"]] = right
