@@ -8,13 +8,17 @@ from typing import Any
 from bs4 import BeautifulSoup
 
 _PASSAGES = "h1, h2, h3, p, tr, dt"
+_HIDDEN = '[data-for="mul"]'  # what the walk shows only after a reader has chosen a product
 _PAGES: dict[str, Any] = {}  # by name: the name again, the title and the sections
 
 
 def mark_passages(name: str, page: BeautifulSoup) -> None:
     sections: list[tuple[str, list[tuple[str, str]]]] = []
+    hidden = {id(string) for tag in page.select(_HIDDEN) for string in tag.strings}
     for number, tag in enumerate(page.select(_PASSAGES)):
-        text = " ".join(tag.get_text(" " if tag.name == "tr" else "").split()).removesuffix("#")
+        separator = " " if tag.name == "tr" else ""
+        shown = separator.join(string for string in tag.strings if id(string) not in hidden)
+        text = " ".join(shown.split()).removesuffix("#")
         if not text or tag.find_parent("tr") or tag.find_parent(class_="toctree-wrapper"):
             continue
         if tag.name.startswith("h") or (tag.name == "dt" and tag.get("id")):  # a heading, an API name or a term
