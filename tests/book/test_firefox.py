@@ -54,7 +54,7 @@ def test_asking_searching_and_saving_from_disk(firefox, site, downloads):
     firefox.find_element("id", "ask-fraction").send_keys("0")
     assert "7/50" in firefox.find_element("id", "answer-fraction").text and "fraction=7%2F50" in firefox.current_url
     firefox.get((site / "search.html").as_uri() + "?q=carry")
-    firefox.find_element("css selector", "#search-results a").click()
+    firefox.find_element("css selector", "#search-results a[href*='arithmetic.html']").click()
     until(firefox, "Math.abs(document.querySelector(':target')?.getBoundingClientRect().top - 200) < 200")
     firefox.execute_script("document.querySelector('.numlib-launch a:last-child').click()")
     WebDriverWait(firefox, 60).until(lambda _: [path for path in downloads.glob("*.ipynb") if path.stat().st_size])
