@@ -219,12 +219,12 @@ def test_a_search_for_a_task_finds_its_page_of_the_manual(browser, site, query, 
         assert f"reference/{name}.html" in page.locator("#search-results a").first.get_attribute("href")
 
 
-@pytest.mark.parametrize("query", ["heads fetch", "slide rule"])
-def test_a_search_of_the_walk_offers_only_what_it_shows_on_arrival(browser, site, query):
+@pytest.mark.parametrize(("query", "is_shown"), [("heads fetch", True), ("slide rule", False)])
+def test_a_search_of_the_walk_offers_only_what_it_shows_on_arrival(browser, site, query, is_shown):
     with opened(browser, site / "search.html", f"?q={query}") as page:
         links = page.locator("#search-results a[href*='walk.html']")
         hits = links.evaluate_all("links => links.map(link => [link.hash, link.textContent])")
-    assert hits or query == "slide rule"  # which the walk names chiefly for products
+    assert bool(hits) == is_shown  # the walk names the slide rule only for products
     with opened(browser, site / "book" / "reference" / "walk.html") as page:
         headings = [heading.removesuffix("#") for heading in page.locator("h1, h2, h3").all_inner_texts()]
         for anchor, title in hits:
